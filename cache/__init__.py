@@ -1,0 +1,1 @@
+"""An embedded, persistent, multi-process cache with a RAM tier and a flash tier."""
