@@ -1,0 +1,201 @@
+"""Keys as canonical bytes: keys that are equal in Python have the same encoding.
+
+    str     UTF-8, whose first byte is never above F4
+    bytes   F5 | the bytes
+    int     F6 | minimal two's complement      also bools and whole floats
+    float   F7 | IEEE 754 double               only a fraction or an infinity
+    tuple   F8 | (LEB128 size | key)...
+    None    F9
+    UUID    F9 | 16 bytes
+
+First bytes FA to FF are left for the engine's own entries.
+"""
+
+import sys
+
+from cpython.bytes cimport (
+    PyBytes_AS_STRING, PyBytes_Check, PyBytes_FromStringAndSize, PyBytes_GET_SIZE
+)
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_FromDouble
+from cpython.number cimport PyNumber_Index
+from cpython.unicode cimport PyUnicode_AsEncodedString, PyUnicode_DecodeUTF8
+from libc.math cimport floor, isinf, isnan
+from libc.stdint cimport uint8_t
+from libc.string cimport memcpy
+
+from spillcache.encodings.integers cimport pack_int, unpack_int
+
+from spillcache.encodings.errors import Unreadable, UnsupportedType, ValueTooLarge
+
+
+cdef extern from "Python.h":
+    bint PyUnicode_IS_COMPACT_ASCII(object text)
+    Py_ssize_t PyUnicode_GET_LENGTH(object text)
+    void* PyUnicode_DATA(object text)
+    int PyFloat_Pack8(double number, char* out, int little_endian) except -1
+    double PyFloat_Unpack8(const char* data, int little_endian) except? -1
+
+
+cdef enum:
+    TAG_BYTES = 0xF5
+    TAG_INT = 0xF6
+    TAG_FLOAT = 0xF7
+    TAG_TUPLE = 0xF8
+    TAG_FIXED = 0xF9
+    UUID_BYTES = 16
+    LIMIT_BYTES = 65536  # Not counting the tag.
+    LIMIT_DEPTH = 32
+    LIMIT_SIZE_BITS = 21  # Three LEB128 bytes hold any size within LIMIT_BYTES.
+
+MAX_KEY_BYTES = LIMIT_BYTES + 1  # The longest encoding, tag included.
+MAX_KEY_DEPTH = LIMIT_DEPTH
+
+
+cpdef bytes encode_key(object key):
+    """The bytes under which `key` is stored."""
+    cdef Py_ssize_t size
+    if type(key) is str and PyUnicode_IS_COMPACT_ASCII(key):
+        size = PyUnicode_GET_LENGTH(key)
+        if size <= LIMIT_BYTES:
+            return PyBytes_FromStringAndSize(<char*>PyUnicode_DATA(key), size)
+    return encode(key, 0)
+
+
+cpdef object decode_key(bytes data):
+    """The key that `data` encodes. A whole number comes back as an int, however it was given."""
+    if data is None:
+        raise TypeError("an encoded key is bytes, not None")
+    try:
+        key = decode(<const uint8_t*>PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data), 0)
+        # One comparison refuses every second spelling: padded numbers, whole floats, and so on.
+        if encode_key(key) == data:
+            return key
+    except (UnicodeDecodeError, UnsupportedType, ValueTooLarge) as error:
+        raise Unreadable(f"malformed key: {error}") from None
+    raise Unreadable("malformed key: not in canonical form")
+
+
+cdef bytes encode(object key, int depth):
+    # A subclass is read through its base's C structure, so that none of its methods has a say.
+    cdef bytes text
+    if isinstance(key, str):
+        text = PyUnicode_AsEncodedString(key, "utf-8", "surrogatepass")
+        check_size(len(text))
+        return text
+    if PyBytes_Check(key):
+        return tagged(TAG_BYTES, key)
+    if isinstance(key, int):
+        return tagged(TAG_INT, pack_int(PyNumber_Index(key)))
+    if isinstance(key, tuple):
+        return encode_tuple(<tuple>key, depth)
+    if isinstance(key, float):
+        return encode_float(PyFloat_AS_DOUBLE(key))
+    if key is None:
+        return tagged(TAG_FIXED, b"")
+    # No UUID exists before its module is loaded, so there is no need to load it here.
+    if isinstance(key, getattr(sys.modules.get("uuid"), "UUID", ())):
+        return tagged(TAG_FIXED, key.int.to_bytes(UUID_BYTES, "big"))
+    cls = type(key)
+    name = f"{cls.__module__}.{cls.__qualname__}".removeprefix("builtins.")
+    raise UnsupportedType(
+        f"a key cannot be or contain {name}: convert it to str, bytes, int, float, bool, None, "
+        "UUID or a tuple of those"
+    )
+
+
+cdef bytes encode_float(double number):
+    cdef char[8] packed
+    if isnan(number):
+        raise UnsupportedType(
+            "a key cannot be or contain NaN, which equals nothing, not even itself: "
+            "use None or a string in its place"
+        )
+    if not isinf(number) and floor(number) == number:
+        return tagged(TAG_INT, pack_int(PyLong_FromDouble(number)))
+    PyFloat_Pack8(number, packed, True)
+    return tagged(TAG_FLOAT, packed[:8])
+
+
+cdef bytes encode_tuple(tuple items, int depth):
+    cdef bytearray body = bytearray()
+    cdef bytes part
+    cdef Py_ssize_t size
+    if depth == LIMIT_DEPTH:
+        raise ValueTooLarge(f"a key may nest tuples at most {MAX_KEY_DEPTH} deep: flatten it")
+    for item in items:
+        part = encode(item, depth + 1)
+        size = len(part)
+        while size > 0x7F:
+            body.append(size & 0x7F | 0x80)
+            size >>= 7
+        body.append(size)
+        body += part
+        check_size(len(body))
+    return tagged(TAG_TUPLE, bytes(body))
+
+
+cdef bytes tagged(uint8_t tag, object body):
+    cdef Py_ssize_t size = PyBytes_GET_SIZE(body)
+    check_size(size)
+    cdef bytes result = PyBytes_FromStringAndSize(NULL, size + 1)
+    cdef char* out = PyBytes_AS_STRING(result)
+    out[0] = <char>tag
+    memcpy(out + 1, PyBytes_AS_STRING(body), size)
+    return result
+
+
+cdef int check_size(Py_ssize_t size_bytes) except -1:
+    if size_bytes > LIMIT_BYTES:
+        raise ValueTooLarge(
+            f"a key may take at most 64 KiB (65536 bytes), and this one has reached {size_bytes}: "
+            "use a hash of it, such as hashlib.sha256"
+        )
+    return 0
+
+
+cdef object decode(const uint8_t* data, Py_ssize_t size, int depth):
+    if size == 0 or data[0] < TAG_BYTES:
+        check_size(size)
+        return PyUnicode_DecodeUTF8(<const char*>data, size, "surrogatepass")
+    cdef uint8_t tag = data[0]
+    data += 1
+    size -= 1
+    check_size(size)
+    if tag == TAG_BYTES:
+        return data[:size]
+    if tag == TAG_INT:
+        return unpack_int(data, size)
+    if tag == TAG_FLOAT and size == 8:
+        return PyFloat_Unpack8(<const char*>data, True)
+    if tag == TAG_TUPLE:
+        return decode_tuple(data, size, depth)
+    if tag == TAG_FIXED and size == 0:
+        return None
+    if tag == TAG_FIXED and size == UUID_BYTES:
+        from uuid import UUID
+        return UUID(bytes=data[:size])
+    raise Unreadable(f"malformed key: no type has tag {tag:#x} and {size} bytes")
+
+
+cdef tuple decode_tuple(const uint8_t* data, Py_ssize_t size, int depth):
+    cdef list items = []
+    cdef Py_ssize_t offset = 0, item_size
+    cdef int shift
+    if depth == LIMIT_DEPTH:
+        raise Unreadable(f"malformed key: tuples nested more than {MAX_KEY_DEPTH} deep")
+    while offset < size:
+        item_size = shift = 0
+        while True:
+            if offset == size or shift == LIMIT_SIZE_BITS:
+                raise Unreadable("malformed key: the size of a tuple's item has no end")
+            item_size |= (data[offset] & 0x7F) << shift
+            shift += 7
+            offset += 1
+            if data[offset - 1] < 0x80:
+                break
+        if item_size > size - offset:
+            raise Unreadable("malformed key: a tuple's item is cut short")
+        items.append(decode(data + offset, item_size, depth + 1))
+        offset += item_size
+    return tuple(items)
