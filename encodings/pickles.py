@@ -1,0 +1,77 @@
+"""Pickles, and the signature that ties one to a secret and a key."""
+
+from spillcache.encodings.errors import SettingError, Unreadable, UnsupportedType, ValueTooLarge
+
+PROTOCOL = 5  # Fixed, so that every supported Python reads what any other wrote.
+SIGNATURE_BYTES = 32
+# Keeps a signature made elsewhere with the same secret, such as a web framework's, from fitting.
+PURPOSE = b"spillcache pickle 1\0"
+
+
+def parse_secret(secret: object) -> tuple[bytes, ...]:
+    """The `secret` setting as bytes, the signing one first. An error never shows the secret."""
+    if secret is None:
+        return ()
+    remedy = "give a non-empty str or bytes, a list of those (the first signs), or None"
+    secrets = []
+    for each in secret if isinstance(secret, list | tuple) else [secret]:
+        if not isinstance(each, str | bytes):
+            raise SettingError(f"secret cannot be of type {type(each).__name__}: {remedy}")
+        secrets.append(each.encode("utf-8", "surrogatepass") if isinstance(each, str) else each)
+    if not secrets or not all(secrets):
+        raise SettingError(f"secret cannot be empty: {remedy}")
+    return tuple(secrets)
+
+
+def dump(value: object) -> bytes:
+    import pickle
+
+    try:
+        return pickle.dumps(value, PROTOCOL)
+    except RecursionError:
+        raise ValueTooLarge(
+            "the value is nested deeper than pickle can follow within Python's recursion limit: "
+            "flatten it"
+        ) from None
+    except MemoryError:
+        raise
+    except Exception as error:  # A class's own __reduce__ may raise anything.
+        raise UnsupportedType(
+            f"a value of type {type(value).__qualname__} cannot be stored, even by pickle "
+            f"({error}): store its data instead"
+        ) from error
+
+
+def load(data: bytes | memoryview) -> object:
+    import pickle
+
+    try:
+        return pickle.loads(data)
+    except Exception as error:
+        raise Unreadable(f"the pickle does not load: {type(error).__name__}: {error}") from error
+
+
+def sign(data: bytes, key: bytes, secret: bytes) -> bytes:
+    """The pickle with its signature in front."""
+    return _signature(data, key, secret) + data
+
+
+def verify(signed: bytes, key: bytes, secrets: tuple[bytes, ...]) -> memoryview:
+    """The pickle within `signed`, if one of the secrets signed it for this key."""
+    import hmac
+
+    if not secrets:
+        raise Unreadable("the value is a signed pickle, and this handle has no secret")
+    signature, data = signed[:SIGNATURE_BYTES], memoryview(signed)[SIGNATURE_BYTES:]
+    for secret in secrets:
+        if hmac.compare_digest(signature, _signature(data, key, secret)):
+            return data
+    raise Unreadable("the pickle was signed with another secret or for another key")
+
+
+def _signature(data: bytes | memoryview, key: bytes, secret: bytes) -> bytes:
+    import hmac
+
+    digest = hmac.new(secret, PURPOSE + len(key).to_bytes(4, "little") + key, "sha256")
+    digest.update(data)
+    return digest.digest()
