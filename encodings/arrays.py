@@ -11,6 +11,7 @@ from spillcache.encodings.tags import Tag
 
 # Only types whose bytes are all there is to them. In any other, stored bytes would be pointers.
 _SIMPLE_DTYPE = re.compile(r"[<>|]([biufcSUV]\d{1,10}|[qQ]|[mM]8(\[\d{0,10}[A-Za-z]{1,2}\])?)")
+_STRUCTURE_PARTS = ("names", "offsets", "titles", "itemsize", "aligned")
 
 
 def take_apart(value: Any) -> tuple[Tag, list[Any]] | None:
@@ -56,6 +57,7 @@ def _describe(dtype: np.dtype[Any]) -> object:
             "names": [str(name) for name in dtype.names],
             "formats": [_describe(field[0]) for field in fields],
             "offsets": [field[1] for field in fields],
+            "titles": [field[2] if len(field) == 3 else None for field in fields],
             "itemsize": dtype.itemsize,
             "aligned": dtype.isalignedstruct,
         }
@@ -72,7 +74,7 @@ def _dtype(description: Any) -> np.dtype[Any]:
         case (base, tuple(shape)):
             spec = (_dtype(base), shape)
         case {"formats": list(formats)}:
-            spec = {name: description[name] for name in ("names", "offsets", "itemsize", "aligned")}
+            spec = {name: description[name] for name in _STRUCTURE_PARTS}
             spec["formats"] = [_dtype(each) for each in formats]
         case _:
             raise ValueError("not a dtype that can be stored")

@@ -216,7 +216,7 @@ def form_type(cls: type) -> type[Form] | None:
     if hasattr(cls, "__dataclass_fields__"):
         return DataclassForm
     model = getattr(sys.modules.get("pydantic.main"), "BaseModel", None)
-    if model and issubclass(cls, model) and hasattr(cls, "__pydantic_fields_set__"):
+    if model and model in cls.__mro__[1:] and hasattr(cls, "__pydantic_fields_set__"):
         return ModelForm
     return None
 
