@@ -4,6 +4,9 @@
 # This leaves most of the default recursion limit to the caller.
 MAX_DEPTH = 128
 
+# In a rich tree a datetime's node holds its zone's, and neither counts as the value's nesting.
+MAX_TREE_DEPTH = MAX_DEPTH + 2
+
 # An object that a value refers to twice is written twice, so a few dozen small lists can stand
 # for more items than any disk holds. Counting this many takes about a second.
 MAX_ITEMS = 1 << 28

@@ -17,7 +17,6 @@ from spillcache.encodings.tags import Tag
 
 _SCALARS = frozenset({type(None), bool, float, str, bytes})
 _INT64_MIN, _INT64_MAX = -(1 << 63), (1 << 63) - 1
-_LEAF_LEVELS = 2  # A datetime's node holds its zone's, and neither counts as nesting.
 
 _COLLECTION_TAGS: dict[type, int] = {
     list: int(Tag.LIST),
@@ -46,11 +45,11 @@ def lower(value: object, classes: Classes) -> Node:
 
 
 def rebuild(tree: object, classes: Classes) -> object:
-    """The value of a tree that may be malformed. Raises Unreadable."""
+    """The value of a tree that may be malformed, but is of bounded depth. Raises Unreadable."""
     if type(tree) is not list:
         raise Unreadable("malformed value: its tree does not start with a node")
     try:
-        return _rebuild(tree, classes, MAX_DEPTH + _LEAF_LEVELS)
+        return _rebuild(tree, classes)
     except Unreadable:
         raise
     except Exception as error:  # Each constructor has its own way of refusing wrong items.
@@ -119,15 +118,13 @@ def _unsupported(cls: type) -> UnsupportedType:
     )
 
 
-def _rebuild(node: Node, classes: Classes, levels_left: int) -> object:
-    if levels_left == 0:
-        raise Unreadable(f"malformed value: nested more than {MAX_DEPTH} levels deep")
+def _rebuild(node: Node, classes: Classes) -> object:
     tag, *items = node
     if type(tag) is not int:
         raise Unreadable("malformed value: a node has no tag")
     for index, item in enumerate(items):
         if type(item) is list:
-            items[index] = _rebuild(item, classes, levels_left - 1)
+            items[index] = _rebuild(item, classes)
         elif type(item) is dict:
             raise Unreadable("malformed value: a msgpack map in place of a node")
     if collection := _COLLECTIONS.get(tag):

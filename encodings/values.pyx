@@ -5,15 +5,13 @@ straight to msgpack. Anything else is first lowered to a plain tree by rich.py, 
 """
 
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
-from cpython.dict cimport PyDict_Next
-from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.object cimport PyObject
 from cpython.unicode cimport PyUnicode_AsEncodedString, PyUnicode_DecodeUTF8
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport uint8_t
 
 from spillcache.encodings.integers cimport pack_int, unpack_int
+from spillcache.encodings.plain cimport is_plain, unpack_tree
 
-from msgpack import Packer, unpackb
+from msgpack import Packer
 
 from spillcache.encodings import limits, pickles
 from spillcache.encodings.errors import Unreadable, UnsupportedType, ValueTooLarge
@@ -28,11 +26,10 @@ cdef enum:
     # A Packer's buffer never shrinks, so one that has packed more than this is not kept.
     KEPT_BUFFER_BYTES = 256 * 1024
     FIRST_BUFFER_BYTES = 1024
-    TREE_DEPTH = 1000  # Within msgpack's own limit, and beyond any tree that rich.py makes.
+
 
 cdef int max_depth = limits.MAX_DEPTH
-cdef int64_t max_items = limits.MAX_ITEMS
-cdef object unpack = unpackb
+cdef int max_tree_depth = limits.MAX_TREE_DEPTH
 cdef object rich = None  # The module, once a value has needed it.
 
 
@@ -119,9 +116,8 @@ cdef class Codec:
 
     cdef bytes encode_plain(self, object value):
         """None if the value is not plain."""
-        cdef int64_t items_left = max_items
         cdef bytes data
-        if not is_plain(<PyObject*>value, max_depth, &items_left):
+        if not is_plain(value, max_depth):
             return None
         # Nothing can run between these two lines, so another thread, a signal handler or a
         # __del__ either finds the Packer idle or makes its own.
@@ -138,10 +134,9 @@ cdef class Codec:
         return data
 
     cdef bytes encode_rich(self, object value):
-        cdef int64_t items_left = max_items
         tree = rich_module().lower(value, self.known_classes())
         # The tree shares what the value shared, so only this count shows its size when written.
-        if not is_plain(<PyObject*>tree, TREE_DEPTH, &items_left):
+        if not is_plain(tree, max_tree_depth):
             raise ValueTooLarge(limits.TOO_DEEP)
         try:
             return Packer(unicode_errors="surrogatepass", buf_size=FIRST_BUFFER_BYTES).pack(tree)
@@ -182,109 +177,3 @@ cdef object rich_module():
         from spillcache.encodings import rich as module
         rich = module
     return rich
-
-
-cdef bint is_plain(PyObject* value, int levels_left, int64_t* items_left) except -1:
-    """Whether msgpack gives `value` back as it is. No Python code runs, so borrowing is safe."""
-    cdef int overflow = 0
-    cdef Py_ssize_t position = 0
-    cdef PyObject* key
-    cdef PyObject* item
-    cdef PyObject* cls = <PyObject*>value.ob_type
-    if cls == <PyObject*>str or cls == <PyObject*>float or cls == <PyObject*>bytes:
-        return True
-    if cls == <PyObject*>int:
-        PyLong_AsLongLongAndOverflow(<object>value, &overflow)
-        return not overflow
-    if cls == <PyObject*>dict:
-        enter(2 * len(<dict>value), levels_left, items_left)
-        while PyDict_Next(<object>value, &position, &key, &item):
-            if not is_plain(key, levels_left - 1, items_left):
-                return False
-            if not is_plain(item, levels_left - 1, items_left):
-                return False
-        return True
-    if cls == <PyObject*>list:
-        enter(len(<list>value), levels_left, items_left)
-        for element in <list>value:
-            if not is_plain(<PyObject*>element, levels_left - 1, items_left):
-                return False
-        return True
-    return <object>value is None or <object>value is True or <object>value is False
-
-
-cdef inline int enter(Py_ssize_t count, int levels_left, int64_t* items_left) except -1:
-    """Charge a container of `count` items to the limits."""
-    if levels_left == 0:
-        raise ValueTooLarge(limits.TOO_DEEP)
-    items_left[0] -= count
-    if items_left[0] < 0:
-        raise ValueTooLarge(limits.TOO_MANY)
-    return 0
-
-
-cpdef object unpack_tree(bytes data):
-    """The msgpack tree in a PLAIN or RICH payload, with nothing rebuilt."""
-    if not is_well_formed(<const uint8_t*>data, len(data)):
-        raise Unreadable("malformed value: not one whole msgpack item without extension types")
-    try:
-        return unpack(data, strict_map_key=False, unicode_errors="surrogatepass")
-    except (ValueError, TypeError) as error:
-        raise Unreadable(f"malformed value: {type(error).__name__}: {error}") from None
-
-
-cdef bint is_well_formed(const uint8_t* data, uint64_t size) noexcept nogil:
-    """Whether `data` is exactly one msgpack item, with no extension type in it.
-
-    msgpack allocates a list from its header alone, at each of 1024 levels. Once every announced
-    item is known to be there, what it allocates is proportional to the payload.
-    """
-    cdef uint64_t offset = 0, pending = 1, count, width
-    cdef uint8_t head
-    while pending:
-        if offset + pending > size:  # Every item takes at least a byte.
-            return False
-        head = data[offset]
-        offset += 1
-        pending -= 1
-        if head < 0x80 or head >= 0xE0 or head in (0xC0, 0xC2, 0xC3):  # fixint, nil, bool
-            continue
-        if head < 0x90:  # fixmap
-            pending += 2 * (head & 0x0F)
-        elif head < 0xA0:  # fixarray
-            pending += head & 0x0F
-        elif head < 0xC0:  # fixstr
-            offset += head & 0x1F
-        elif 0xCA <= head <= 0xD3:  # float, uint, int: the low bits give the width
-            offset += 1 << (head & 3)
-        else:
-            width = count_width(head)
-            if width == 0 or offset + width > size:
-                return False
-            count = read_big_endian(data + offset, width)
-            offset += width
-            if head >= 0xDE:  # map
-                pending += 2 * count
-            elif head >= 0xDC:  # array
-                pending += count
-            else:  # bin, str
-                offset += count
-    return offset == size
-
-
-cdef inline uint64_t count_width(uint8_t head) noexcept nogil:
-    """The bytes of the count after a bin, str, array or map header; 0 after any other."""
-    if head in (0xC4, 0xD9):
-        return 1
-    if head in (0xC5, 0xDA, 0xDC, 0xDE):
-        return 2
-    if head in (0xC6, 0xDB, 0xDD, 0xDF):
-        return 4
-    return 0
-
-
-cdef inline uint64_t read_big_endian(const uint8_t* data, uint64_t width) noexcept nogil:
-    cdef uint64_t number = 0, index
-    for index in range(width):
-        number = number << 8 | data[index]
-    return number
