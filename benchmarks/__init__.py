@@ -1,0 +1,1 @@
+"""Measures spillcache beside its peers. Run it with `python -m benchmarks`."""

@@ -1,0 +1,1 @@
+"""The stores whose gets and sets are timed, spillcache among them."""

@@ -1,0 +1,34 @@
+"""The sections, in the order in which they run.
+
+To add one, write a module in sections/ with a generator `run(options)` that yields findings,
+and list it here. The first line of that function's docstring is the section's heading.
+"""
+
+from benchmarks.findings import Section
+from benchmarks.sections import (
+    batch,
+    hit_ratio,
+    latency,
+    memory,
+    readers,
+    reopen,
+    scaling,
+    speed,
+    startup,
+    threads,
+    wear,
+)
+
+SECTIONS: dict[str, Section] = {
+    "speed": speed.run,
+    "batch": batch.run,
+    "readers": readers.run,
+    "threads": threads.run,
+    "latency": latency.run,
+    "memory": memory.run,
+    "hit-ratio": hit_ratio.run,
+    "wear": wear.run,
+    "reopen": reopen.run,
+    "startup": startup.run,
+    "scaling": scaling.run,
+}
