@@ -4,16 +4,24 @@ BIN := .venv/bin
 COMPILED := $(wildcard */*.pyx */*.pxd */*.h)
 SOURCES := $(shell find cache encodings tiers -name '*.py' -o -name '*.pyi')
 
-.PHONY: test lint build clean
+.PHONY: test demo bench lint build clean
 
 test: lint
 	$(BIN)/pytest -q -n 2
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+# For example: make bench ARGS="speed memory --quick". ARGS=--help lists the rest.
+bench: build .venv/peers
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $(filter-out %.h,$(COMPILED))
 	MYPYPATH=$$(echo build/__editable__.*) $(BIN)/mypy -p spillcache
+	MYPYPATH=$$(echo build/__editable__.*) $(BIN)/mypy benchmarks examples
 
 build: .venv/built
 
@@ -21,6 +29,10 @@ build: .venv/built
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade 'pip>=25.1'
 	$(BIN)/pip install --quiet --group dev
+	touch $@
+
+.venv/peers: .venv/tools
+	$(BIN)/pip install --quiet --group bench
 	touch $@
 
 .venv/built: .venv/tools setup.py $(COMPILED) $(SOURCES)
