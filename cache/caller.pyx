@@ -1,0 +1,45 @@
+"""What belongs to one handle and not to the cache: its patience, its codec and its clock."""
+
+cimport cython
+
+from spillcache.tiers.machine cimport load, raise_to, swap_if, wall_ms
+from spillcache.tiers.region cimport Mark
+
+from spillcache.encodings.errors import SettingError
+
+
+@cython.final
+cdef class Caller:
+    def __init__(self, options):
+        self.timeout = options.timeout
+        self.readonly = options.readonly
+        self.raises_damage = options.on_damage == "raise"
+        self.codec = Codec(options.types, options.allow_pickle, options.secret)
+        self.clock = options.clock
+
+    cpdef uint64_t now(self, Region region) except? 0:
+        """The cache's time in milliseconds. Never under the writer lock: `clock` is user code."""
+        cdef uint64_t* marks = region.header.marks
+        if self.clock is None:
+            return forward(&marks[<int>Mark.LATEST_MS], &marks[<int>Mark.CLOCK_OFFSET_MS], None)
+        return forward(&self.latest_ms, &self.offset_ms, self.clock)
+
+
+cdef inline uint64_t forward(uint64_t* latest_ms, uint64_t* offset_ms, clock) except? 0:
+    """Read a clock, adding up its steps back in an offset, so that what expired stays expired."""
+    # Loaded before the clock is read, so that a pause here does not look like a step.
+    cdef uint64_t latest = load(latest_ms), offset = load(offset_ms)
+    cdef uint64_t now = offset + (wall_ms() if clock is None else given_ms(clock))
+    if now < latest:
+        swap_if(offset_ms, offset, offset + latest - now)
+        return latest
+    if now > latest:
+        raise_to(latest_ms, now)
+    return now
+
+
+cdef uint64_t given_ms(clock) except? 0:
+    seconds = clock()
+    if not isinstance(seconds, (int, float)) or not 0 <= seconds < 1e11:
+        raise SettingError(f"clock returned {seconds!r}; it must give seconds, as time.time does")
+    return round(seconds * 1000)

@@ -1,0 +1,10 @@
+from libc.stdint cimport uint64_t
+
+from spillcache.tiers.region cimport Region
+
+
+cdef bint gather(Region region, uint64_t size) noexcept nogil
+cdef void squeeze(Region region) noexcept nogil
+cdef void fit_index(Region region, uint64_t entries) noexcept nogil
+cdef bint tidy(Region region, uint64_t steps) noexcept nogil
+cdef void trim(Region region) noexcept nogil

@@ -1,0 +1,172 @@
+"""Keeps the region compact: gathers the heap's holes, and sizes the index to its entries.
+
+A hand moves up the heap with a gap behind it. A hole at the hand joins the gap. An entry at the
+hand moves to a hole that fits, or else slides to the gap's other end. When the hand reaches the
+top, the gap is given back. Each step is a change of its own, made under the writer lock.
+"""
+
+from libc.stdint cimport uint8_t, uint32_t
+from libc.string cimport memmove
+
+from spillcache.encodings.entry cimport View
+from spillcache.tiers cimport heap, index
+from spillcache.tiers.machine cimport crash_point
+from spillcache.tiers.region cimport (
+    BUCKETS, CLOCKS, HEAP, HEAP_START, OVERFLOW, OVERFLOW_CLOCKS, STRIPES, UNDO, Books, Header,
+    begin, block_at, enter_stripe, save,
+)
+from spillcache.tiers.table cimport Found, look_up
+
+
+cdef enum:
+    JUMPS = 4            # in one gathering, before it settles for a whole pass
+    LOOSE_SLACK = 1 << 17
+    KEPT_UNDO_SIZE = 16384
+
+
+cdef bint step(Region region) noexcept nogil:
+    """Move the hand over one block. True if that ended a pass."""
+    cdef Books* books = &region.header.books
+    cdef uint32_t reference = books.gap_end >> region.shift
+    cdef bint ended = books.gap_end == books.top
+    begin(region)
+    if ended:
+        books.top = books.gap_start
+        books.gap_start = books.gap_end = HEAP_START
+    elif block_at(region, reference)[0] == heap.HOLE:
+        books.gap_end += <uint64_t>heap.remove_hole(region, reference) << region.shift
+    else:
+        move_entry(region, reference)
+    region.finish()
+    if ended:
+        region.shrink(HEAP, books.top)
+    return ended
+
+
+cdef void move_entry(Region region, uint32_t reference) noexcept nogil:
+    cdef Books* books = &region.header.books
+    cdef uint8_t* source = block_at(region, reference)
+    cdef View view
+    cdef Found found
+    cdef uint64_t size
+    cdef uint32_t target
+    index.view_at(region, reference, &view)
+    size = heap.block_size(region, view.size)
+    target = heap.take_hole(region, size >> region.shift)
+    if not target:
+        target = books.gap_start >> region.shift
+        if target != reference and books.gap_end - books.gap_start < size:
+            save(region, source, view.size)
+        books.gap_start += size
+    books.gap_end += size
+    if target != reference:
+        look_up(region, view.key, view.key_size, &found)
+        enter_stripe(region, found.hash)
+        memmove(block_at(region, target), source, view.size)
+        crash_point("move-entry")
+        index.repoint(region, &found.place, target)
+
+
+cdef void jump(Region region) noexcept nogil:
+    """Leave a stretch without holes: the gap becomes a hole, and another hole the gap."""
+    cdef Books* books = &region.header.books
+    cdef uint32_t reference = heap.any_hole(region)
+    cdef uint64_t units = (books.gap_end - books.gap_start) >> region.shift
+    if reference and units < 1 << 24:
+        begin(region)
+        if units:
+            heap.add_hole(region, books.gap_start >> region.shift, units)
+        books.gap_start = books.gap_end = <uint64_t>reference << region.shift
+        region.finish()
+
+
+cdef bint gather(Region region, uint64_t size) noexcept nogil:
+    """Make `size` free bytes contiguous. False if there are not that many."""
+    cdef Header* header = region.header
+    cdef Books* books = &header.books
+    cdef uint64_t gap, hand, fruitless = 0
+    cdef int passes = 0, jumps = 0
+    if HEAP_START + books.live_bytes + size > header.heap_limit:
+        return False
+    while books.gap_end - books.gap_start < size:
+        if books.top + size <= header.heap_limit and region.grow(HEAP, books.top + size):
+            break
+        if passes == 2 or region.commit_error:
+            return False
+        gap = books.gap_end - books.gap_start
+        hand = books.gap_end
+        if step(region):
+            passes += 1
+        elif books.gap_end - books.gap_start > gap:
+            fruitless = 0
+        else:
+            fruitless += books.gap_end - hand
+        if fruitless > 64 * size + 16384 and jumps < JUMPS and not passes:
+            jump(region)
+            jumps += 1
+            fruitless = 0
+    return True
+
+
+cdef void squeeze(Region region) noexcept nogil:
+    """Leave no hole at all. This takes time in proportion to the heap."""
+    while region.header.books.top > HEAP_START + region.header.books.live_bytes:
+        step(region)
+    trim(region)
+
+
+cdef void fit_index(Region region, uint64_t entries) noexcept nogil:
+    """Grow the index, as far as there is room, until it suits that many entries."""
+    cdef bint grown = True
+    while grown and entries > region.header.buckets * index.GROW_LOAD:
+        begin(region)
+        grown = index.split(region)
+        region.finish()
+
+
+cdef inline bint is_loose(const Header* header) noexcept nogil:
+    """Whether the heap holds much more than its entries, or RAM that the index is owed."""
+    cdef uint64_t top = header.books.top
+    cdef uint64_t waste = top - HEAP_START - header.books.live_bytes
+    return waste > top // 8 + LOOSE_SLACK or (
+        waste and top > header.heap_limit + header.config.ram_limit // 128
+    )
+
+
+cdef bint tidy(Region region, uint64_t steps) noexcept nogil:
+    """Do at most `steps` of each kind of work that is due. True if more is."""
+    cdef Header* header = region.header
+    cdef uint64_t remaining = steps
+    cdef bint merged
+    if header.books.entries > header.buckets * index.GROW_LOAD:
+        fit_index(region, min(header.books.entries, (header.buckets + steps) * index.GROW_LOAD))
+    while header.buckets > STRIPES and header.books.entries < header.buckets * index.SHRINK_LOAD:
+        if not remaining:
+            return True
+        remaining -= 1
+        begin(region)
+        merged = index.merge(region)
+        if not merged:
+            region.roll_back()
+        region.finish()
+        if not merged:
+            break
+        if header.areas[BUCKETS].resident > header.buckets * 64 + 2 * header.granule:
+            trim(region)
+    while is_loose(header):
+        if not steps:
+            return True
+        steps -= 1
+        step(region)
+    return False
+
+
+cdef void trim(Region region) noexcept nogil:
+    """Give back the pages beyond what the heap, the index and the undo log use."""
+    cdef Header* header = region.header
+    region.shrink(HEAP, header.books.top)
+    region.shrink(BUCKETS, header.buckets * 64)
+    region.shrink(CLOCKS, header.buckets * index.SLOTS * 2)
+    region.shrink(OVERFLOW, header.books.overflows * 64)
+    region.shrink(OVERFLOW_CLOCKS, header.books.overflows * index.SLOTS * 2)
+    region.shrink(UNDO, KEPT_UNDO_SIZE)

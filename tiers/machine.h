@@ -1,0 +1,84 @@
+/* What Cython cannot say: atomics, vector tag matching, and names that only Linux has. */
+#ifndef SPILLCACHE_MACHINE_H
+#define SPILLCACHE_MACHINE_H
+
+#include <fcntl.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <unistd.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__ || UINTPTR_MAX != UINT64_MAX
+#error "spillcache needs a 64-bit little-endian machine"
+#endif
+
+static inline uint64_t sc_load(const uint64_t *p) { return __atomic_load_n(p, __ATOMIC_ACQUIRE); }
+static inline void sc_store(uint64_t *p, uint64_t v) { __atomic_store_n(p, v, __ATOMIC_RELEASE); }
+static inline uint64_t sc_add(uint64_t *p, uint64_t v) {
+    return __atomic_fetch_add(p, v, __ATOMIC_RELAXED);
+}
+static inline int sc_swap_if(uint64_t *p, uint64_t expected, uint64_t v) {
+    return __atomic_compare_exchange_n(p, &expected, v, 0, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
+static inline void sc_read_fence(void) { __atomic_thread_fence(__ATOMIC_ACQUIRE); }
+static inline void sc_write_fence(void) { __atomic_thread_fence(__ATOMIC_RELEASE); }
+
+/* sc_match sets bit i where tags[i] == tag, for the first 12 of 16 readable bytes. */
+#if defined(__SSE2__) && !defined(SPILLCACHE_SCALAR)
+#include <emmintrin.h>
+static inline uint32_t sc_match(const uint8_t *tags, uint8_t tag) {
+    __m128i equal = _mm_cmpeq_epi8(_mm_loadu_si128((const __m128i *)tags), _mm_set1_epi8(tag));
+    return _mm_movemask_epi8(equal) & 0xFFF;
+}
+static inline void sc_relax(void) { _mm_pause(); }
+#elif defined(__aarch64__) && !defined(SPILLCACHE_SCALAR)
+#include <arm_neon.h>
+static inline uint32_t sc_match(const uint8_t *tags, uint8_t tag) {
+    static const uint8_t bits[16] = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 0, 0, 0, 0};
+    uint8x16_t equal = vandq_u8(vceqq_u8(vld1q_u8(tags), vdupq_n_u8(tag)), vld1q_u8(bits));
+    return vaddv_u8(vget_low_u8(equal)) | (uint32_t)vaddv_u8(vget_high_u8(equal)) << 8;
+}
+static inline void sc_relax(void) { __asm__ volatile("isb"); }
+#else
+static inline uint32_t sc_match(const uint8_t *tags, uint8_t tag) {
+    uint32_t found = 0;
+    for (int slot = 0; slot < 12; slot++) found |= (uint32_t)(tags[slot] == tag) << slot;
+    return found;
+}
+static inline void sc_relax(void) {}
+#endif
+
+#ifdef __linux__
+#define sc_sync_data fdatasync
+#define sc_allocate posix_fallocate
+#else
+#define sc_allocate(fd, offset, size) 0
+#define SHM_NORESERVE 0
+#define MADV_REMOVE MADV_DONTNEED
+#ifdef F_FULLFSYNC
+#define sc_sync_data(fd) fcntl(fd, F_FULLFSYNC)
+#else
+#define sc_sync_data fsync
+#endif
+#endif
+#ifndef MAP_NORESERVE
+#define MAP_NORESERVE 0
+#endif
+
+/* In a fault build, SPILLCACHE_CRASH=name:N kills the process the Nth time it passes `name`. */
+#ifdef SPILLCACHE_FAULTS
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+static inline void sc_crash_point(const char *name) {
+    static long passes;
+    const char *plan = getenv("SPILLCACHE_CRASH");
+    size_t size = strlen(name);
+    if (plan && !strncmp(plan, name, size) && plan[size] == ':' && ++passes >= atol(plan + size + 1))
+        kill(getpid(), SIGKILL);
+}
+#else
+#define sc_crash_point(name) ((void)0)
+#endif
+
+#endif

@@ -1,0 +1,45 @@
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, timespec
+
+
+cdef extern from "machine.h" nogil:
+    uint64_t load "sc_load"(const uint64_t* word)
+    void store "sc_store"(uint64_t* word, uint64_t value)
+    uint64_t fetch_add "sc_add"(uint64_t* word, uint64_t value)
+    bint swap_if "sc_swap_if"(uint64_t* word, uint64_t expected, uint64_t value)
+    void read_fence "sc_read_fence"()
+    void write_fence "sc_write_fence"()
+    void relax "sc_relax"()
+    uint32_t match_tags "sc_match"(const uint8_t* tags, uint8_t tag)
+    void crash_point "sc_crash_point"(const char* name)
+    int sync_data "sc_sync_data"(int fd)
+    void prefetch "__builtin_prefetch"(const void* address)
+    int lowest_bit "__builtin_ctzll"(uint64_t bits)
+    int leading_zeros "__builtin_clzll"(uint64_t bits)
+    uint32_t swap_bytes "__builtin_bswap32"(uint32_t value)
+
+
+cdef inline int bit_length(uint64_t value) noexcept nogil:
+    return 64 - leading_zeros(value) if value else 0
+
+
+cdef inline uint64_t round_up(uint64_t value, uint64_t power_of_two) noexcept nogil:
+    return (value + power_of_two - 1) & ~(power_of_two - 1)
+
+
+cdef inline void raise_to(uint64_t* word, uint64_t value) noexcept nogil:
+    cdef uint64_t seen = load(word)
+    while seen < value and not swap_if(word, seen, value):
+        seen = load(word)
+
+
+cdef inline uint64_t wall_ms() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_REALTIME, &now)
+    return <uint64_t>now.tv_sec * 1000 + <uint64_t>now.tv_nsec // 1000000
+
+
+cdef inline uint64_t steady_us() noexcept nogil:
+    cdef timespec now
+    clock_gettime(CLOCK_MONOTONIC, &now)
+    return <uint64_t>now.tv_sec * 1000000 + <uint64_t>now.tv_nsec // 1000

@@ -1,0 +1,271 @@
+"""Puts snapshot chunks and journal frames into a region that nobody else has attached yet."""
+
+cimport cython
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+
+from spillcache.encodings.entry cimport (
+    ANCHOR, FIRST_PARTED, ON_FLASH, Locator, View, copy_entry, is_part, measure, parse,
+    read_locator, record_size, well_formed,
+)
+from spillcache.encodings.unsigned cimport get_uint
+from spillcache.encodings.records cimport (
+    CLEAR, DELETE, END, FRAME_HEADER_SIZE, PATCH, PUT, Record, frame_size, parse_record
+)
+from spillcache.tiers cimport compactor, heap, index, table
+from spillcache.tiers.flash cimport FlashLog
+from spillcache.tiers.machine cimport crash_point, prefetch, raise_to
+from spillcache.tiers.region cimport BUCKETS, STRIPES, Mark, Region, Segment, hash_key, segment_of
+from spillcache.tiers.table cimport Found, look_up
+
+from array import array
+
+from spillcache.tiers.file import failure
+
+
+cdef enum:
+    LOOKAHEAD = 512  # bytes of journal whose buckets are fetched ahead of their turn
+
+cdef uint64_t SCAN_END = <uint64_t>1 << 32
+
+
+@cython.final
+cdef class Replay:
+    cdef Region region
+    cdef FlashLog flash
+    # A record is already in the snapshot if its key's chunk was taken after it.
+    cdef uint64_t[::1] chunk_ends
+    cdef uint64_t[::1] chunk_positions
+    cdef uint64_t last_chunk_position
+    cdef uint64_t drop_cursor
+    cdef readonly set anchors
+    cdef readonly bint may_dangle
+    cdef readonly uint64_t malformed
+    cdef readonly uint64_t dropped_for_room
+
+    def __init__(self, FlashLog flash not None):
+        self.region = flash.region
+        self.flash = flash
+        self.anchors = set()
+
+    def expect(self, uint64_t entries):
+        """Size the empty index at once."""
+        cdef uint64_t buckets = entries // index.GROW_LOAD + 1
+        if buckets > STRIPES and buckets < 1 << 31 and self.region.grow(BUCKETS, buckets * 64):
+            self.region.header.buckets = buckets
+
+    def load_chunk(self, const uint8_t[::1] data):
+        cdef size_t offset = 0, size = data.shape[0]
+        cdef View entry
+        cdef Found found
+        while offset < size:
+            if not parse(&data[offset], size - offset, &entry):
+                self.malformed += 1
+                break
+            look_up(self.region, entry.key, entry.key_size, &found)
+            self.put(&found, &entry)
+            offset += entry.size
+        crash_point("load-chunk")
+
+    def skip_before(self, ends, positions):
+        """Say at which journal position each range of the snapshot was taken."""
+        self.chunk_ends = array("Q", [*ends, SCAN_END])
+        self.chunk_positions = array("Q", [*positions, 0])
+        self.last_chunk_position = max(positions, default=0)
+
+    def run(self, const uint8_t[::1] data, uint64_t base, size_t offset, uint64_t watermark):
+        """Apply a journal file's frames from `offset`.
+
+        Returns the offset at which they stop, and the position that an end frame there names, or
+        0. Past the watermark, a frame counts only if its values are whole on flash.
+        """
+        cdef size_t size, available = data.shape[0], walked, fetched = offset
+        cdef const uint8_t* start = &data[0]
+        cdef Record record
+        while offset < available:
+            size = frame_size(start + offset, available - offset, self.region.seed, base + offset)
+            if not size or (base + offset >= watermark and not self.on_flash(start + offset, size)):
+                break
+            fetched = self.fetch_ahead(start, max(fetched, offset), offset + LOOKAHEAD, available)
+            walked = FRAME_HEADER_SIZE
+            while walked < size:
+                parse_record(start + offset + walked, size - walked, &record)
+                if record.action == END:
+                    return offset, record.next_position if record.next_position > base + offset else 0
+                self.apply(&record, base + offset)
+                walked += record.size
+            offset += size
+            crash_point("replay-frame")
+        return offset, 0
+
+    def find_frame(self, const uint8_t[::1] data, uint64_t base, size_t offset):
+        """The offset of the first intact frame at or after `offset`, or None."""
+        cdef size_t available = data.shape[0]
+        while offset < available:
+            if frame_size(&data[offset], available - offset, self.region.seed, base + offset):
+                return offset
+            offset += 1
+        return None
+
+    cdef size_t fetch_ahead(
+        self, const uint8_t* start, size_t offset, size_t until, size_t available
+    ) noexcept:
+        cdef Record record
+        cdef uint32_t size
+        while offset < until and offset + FRAME_HEADER_SIZE < available:
+            size = <uint32_t>get_uint(start + offset, 4)
+            offset += FRAME_HEADER_SIZE
+            if parse_record(start + offset, available - offset, &record) and record.action <= PATCH:
+                prefetch(index.home_of(
+                    self.region, hash_key(self.region, record.entry.key, record.entry.key_size)
+                ))
+            offset += size
+        return offset
+
+    cdef bint on_flash(self, const uint8_t* frame, size_t size) except -1:
+        cdef size_t walked = FRAME_HEADER_SIZE
+        cdef Record record
+        cdef Locator locator
+        while walked < size:
+            parse_record(frame + walked, size - walked, &record)
+            if record.action == PUT and record.entry.flags & ON_FLASH and well_formed(&record.entry):
+                locator = read_locator(record.entry.value)
+                if self.flash.read(record.entry.key, record.entry.key_size, &locator) is None:
+                    return False
+            walked += record.size
+        return True
+
+    cdef int apply(self, Record* record, uint64_t position) except -1:
+        cdef Found found
+        cdef bytes value
+        if record.action == CLEAR:
+            self.forget()
+            return 0
+        look_up(self.region, record.entry.key, record.entry.key_size, &found)
+        if position < self.last_chunk_position and position < self.taken_at(found.hash):
+            return 0
+        if record.action == PUT:
+            return self.put(&found, &record.entry)
+        if not found.present:
+            return 0
+        if record.action == DELETE:
+            return self.remove(&found)
+        if record.prefix + record.suffix > found.view.value_size:
+            self.malformed += 1
+            return self.remove(&found)
+        value = (
+            found.view.value[:record.prefix]
+            + record.entry.value[:record.entry.value_size]
+            + found.view.value[found.view.value_size - record.suffix:found.view.value_size]
+        )
+        record.entry.value = value
+        record.entry.value_size = len(value)
+        measure(&record.entry)
+        return self.put(&found, &record.entry)
+
+    cdef uint64_t taken_at(self, uint32_t hash) noexcept:
+        cdef size_t low = 0, high = self.chunk_ends.shape[0] - 1, middle
+        while low < high:
+            middle = (low + high) // 2
+            if self.chunk_ends[middle] <= index.scan_order(hash):
+                low = middle + 1
+            else:
+                high = middle
+        return self.chunk_positions[low]
+
+    cdef int put(self, Found* found, const View* entry) except -1:
+        cdef Region region = self.region
+        cdef table.Outcome outcome
+        if not well_formed(entry):
+            self.malformed += 1
+            return self.remove(found) if found.present else 0
+        while True:
+            outcome = table.put(region, found, entry, index.Cell(0, 0, 0, 0))
+            heap.reclaim(region)
+            if outcome == table.DONE:
+                break
+            if outcome == table.INDEX_FULL or not compactor.gather(
+                region, heap.block_size(region, entry.size)
+            ):
+                if region.commit_error:
+                    raise failure(region.commit_error, "allocate", region.memory.file.path)
+                if not region.header.books.entries:
+                    self.dropped_for_room += 1
+                    return 0
+                self.drop_some()
+            look_up(region, entry.key, entry.key_size, found)
+        if entry.kind == ANCHOR:
+            self.anchors.add(entry.key[:entry.key_size])
+        elif entry.flags & ON_FLASH and self.dangles(entry):
+            self.may_dangle = True
+        compactor.tidy(region, 4)
+        return 0
+
+    cdef int remove(self, Found* found) noexcept:
+        table.remove(self.region, found)
+        heap.reclaim(self.region)
+        return 0
+
+    cdef int drop_some(self) except -1:
+        """Empty one bucket, when the files hold more than the region can."""
+        cdef index.Chain chain
+        cdef Found found
+        cdef View view
+        self.drop_cursor = index.scan_step(self.region, self.drop_cursor, &chain) % SCAN_END
+        for cell in range(chain.count):
+            index.view_at(self.region, chain.cells[cell].reference, &view)
+            look_up(self.region, view.key, view.key_size, &found)
+            self.remove(&found)
+            self.dropped_for_room += 1
+        return 0
+
+    cdef bint dangles(self, const View* entry) noexcept:
+        cdef Locator locator = read_locator(entry.value)
+        cdef Segment* segment = segment_of(self.region, locator.segment)
+        if segment == NULL and locator.segment < <uint64_t>1 << 39:
+            raise_to(&self.region.header.marks[<int>Mark.NEXT_SEGMENT], locator.segment + 1)
+        return segment == NULL or (
+            locator.offset + record_size(entry.key_size, locator.size) > segment.filled
+        )
+
+    cpdef forget(self):
+        """Drop all that was loaded. Every later record applies, whatever the snapshot held."""
+        table.clear(self.region)
+        self.last_chunk_position = 0
+
+    def keys(self, bint dangling):
+        """The keys whose values are in no segment, or else those of all roots and parts."""
+        cdef uint64_t cursor = 0
+        cdef index.Chain chain
+        cdef View view
+        keys = []
+        while cursor < SCAN_END:
+            cursor = index.scan_step(self.region, cursor, &chain)
+            for cell in range(chain.count):
+                index.view_at(self.region, chain.cells[cell].reference, &view)
+                if (
+                    view.flags & ON_FLASH and self.dangles(&view) if dangling
+                    else view.kind >= FIRST_PARTED or is_part(view.key, view.key_size)
+                ):
+                    keys.append(view.key[:view.key_size])
+        return keys
+
+    def get(self, bytes key not None):
+        cdef Found found
+        return copy_entry(&found.view) if look_up(self.region, key, len(key), &found) else None
+
+    def delete(self, bytes key not None):
+        cdef Found found
+        if look_up(self.region, key, len(key), &found):
+            self.remove(&found)
+
+    def bury(self, uint64_t id):
+        cdef Found anchor
+        if table.find_anchor(self.region, id, &anchor) != NULL:
+            table.bury(self.region, id, &anchor)
+
+    def finish(self):
+        """Leave the region ready for other processes."""
+        self.region.finish()
+        compactor.tidy(self.region, <uint64_t>-1 >> 8)
+        compactor.trim(self.region)
+        self.region.recovering = False
