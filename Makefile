@@ -1,6 +1,7 @@
 # Every target sets up what it needs in .venv. Python 3.11+, make and a C compiler are enough.
 PYTHON ?= python3
 BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 COMPILED := $(wildcard */*.pyx */*.pxd */*.h)
 SOURCES := $(shell find cache encodings tiers -name '*.py' -o -name '*.pyi')
 

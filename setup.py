@@ -41,20 +41,22 @@ def extensions() -> list[Extension]:
     ]
 
 
-link_declarations()
-setup(
-    ext_modules=cythonize(
-        extensions(),
-        build_dir="build/generated",
-        include_path=[str(DECLARATIONS)],
-        compiler_directives={
-            "language_level": 3,
-            "auto_pickle": False,
-            "boundscheck": False,
-            "cdivision": True,
+if __name__ == "__main__":  # the compiler's worker processes may import this file
+    link_declarations()
+    setup(
+        ext_modules=cythonize(
+            extensions(),
+            build_dir="build/generated",
+            nthreads=os.cpu_count(),
+            include_path=[str(DECLARATIONS)],
+            compiler_directives={
+                "language_level": 3,
+                "auto_pickle": False,
+                "boundscheck": False,
+                "cdivision": True,
+            },
+        ),
+        options={
+            "build_ext": {"parallel": os.cpu_count()},
         },
-    ),
-    options={
-        "build_ext": {"parallel": os.cpu_count()},
-    },
-)
+    )

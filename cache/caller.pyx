@@ -17,6 +17,15 @@ cdef class Caller:
         self.codec = Codec(options.types, options.allow_pickle, options.secret)
         self.clock = options.clock
 
+    def with_timeout(self, double timeout):
+        """A caller with the same clock that waits for another length of time."""
+        cdef Caller caller = Caller.__new__(Caller)
+        caller.timeout = timeout
+        caller.readonly, caller.raises_damage = self.readonly, self.raises_damage
+        caller.codec, caller.clock = self.codec, self.clock
+        caller.latest_ms, caller.offset_ms = self.latest_ms, self.offset_ms
+        return caller
+
     cpdef uint64_t now(self, Region region) except? 0:
         """The cache's time in milliseconds. Never under the writer lock: `clock` is user code."""
         cdef uint64_t* marks = region.header.marks

@@ -1,10 +1,12 @@
 from libc.stdint cimport int64_t, uint64_t
 
+from spillcache.tiers.region cimport Mark
 from spillcache.tiers.table cimport Found
 from spillcache.tiers.writer cimport Writer
 
 
-cdef int discard(Writer writer, Found* found, int counter) except -1
+cdef int discard(Writer writer, Found* found, Mark counter) except -1
+cdef int evict(Writer writer, Found* victim, Mark cause, uint64_t now_ms) except -1
 cdef bint reap(Writer writer, uint64_t steps) except -1
 cdef int64_t sweep(Writer writer, uint64_t now_ms, uint64_t buckets, pinned) except -1
 cdef bint is_short(Writer writer, uint64_t size, int64_t keys) noexcept

@@ -12,7 +12,7 @@ from spillcache.encodings.entry cimport (
 )
 from spillcache.tiers cimport compactor, heap, index, table
 from spillcache.tiers.machine cimport crash_point, fetch_add
-from spillcache.tiers.region cimport HEAP_START, Header, Mark, Region, begin, enter_stripe, save
+from spillcache.tiers.region cimport HEAP_START, Header, Region, begin, enter_stripe, save
 
 from spillcache.encodings.errors import CacheFull
 from spillcache.tiers.file import failure
@@ -32,14 +32,21 @@ cdef inline int remove(Writer writer, Found* found) except -1:
     return 0
 
 
-cdef int discard(Writer writer, Found* found, int counter) except -1:
+cdef int discard(Writer writer, Found* found, Mark counter) except -1:
     """Remove an entry in a change of its own, and count it under the mark `counter`."""
     begin(writer.region)
     remove(writer, found)
     crash_point("evict")
     writer.commit(False)
-    fetch_add(&writer.header.marks[counter], 1)
+    fetch_add(&writer.header.marks[<int>counter], 1)
     return 0
+
+
+cdef int evict(Writer writer, Found* victim, Mark cause, uint64_t now_ms) except -1:
+    if has_expired(&victim.view, now_ms):
+        return discard(writer, victim, Mark.EXPIRATIONS)
+    writer.header.hints.limits_reached |= 1 << <int>cause
+    return discard(writer, victim, cause)
 
 
 cdef bint reap(Writer writer, uint64_t steps) except -1:
@@ -90,7 +97,7 @@ cdef int64_t sweep(Writer writer, uint64_t now_ms, uint64_t buckets, pinned) exc
             index.view_at(region, chain.cells[cell].reference, &view)
             if has_expired(&view, now_ms) and not eviction.is_pinned(&view, pinned):
                 table.look_up(region, view.key, view.key_size, &found)
-                discard(writer, &found, <int>Mark.EXPIRATIONS)
+                discard(writer, &found, Mark.EXPIRATIONS)
                 removed += 1
             elif view.flags & EXPIRES and view.expires_ms < header.hints.sweep_earliest_ms:
                 header.hints.sweep_earliest_ms = view.expires_ms
@@ -126,11 +133,8 @@ cdef int free_some(Writer writer, uint64_t size, uint64_t now_ms, pinned) except
     if sweep(writer, now_ms, 2, pinned):
         return 0
     if eviction.choose(writer.region, pinned, &victim):
-        return discard(
-            writer,
-            &victim,
-            <int>Mark.EXPIRATIONS if has_expired(&victim.view, now_ms)
-            else <int>Mark.RAM_EVICTIONS if for_ram else <int>Mark.ENTRY_EVICTIONS,
+        return evict(
+            writer, &victim, Mark.RAM_EVICTIONS if for_ram else Mark.ENTRY_EVICTIONS, now_ms
         )
     if header.books.expiring and header.earliest_ms <= now_ms:
         for _bucket in range(2 * header.buckets):

@@ -178,7 +178,7 @@ cdef class Entry:
     cdef readonly uint64_t expires_ms  # 0: never
     cdef readonly bytes tag            # None: no tag
     cdef readonly bytes value          # None: on flash, at `locator`
-    cdef readonly bint revises         # made from the stored entry, so a difference may be journaled
+    cdef readonly bint revises         # stored, or made from what is: a difference may be journaled
     cdef Locator locator
     cdef uint8_t packed_locator[LOCATOR_SIZE]
 

@@ -35,13 +35,13 @@ cdef class Entry:
     cpdef Entry with_value(self, uint8_t kind, bytes value):
         """A revision that keeps the expiry and the tag."""
         cdef Entry revised = new_entry(kind, value, self.expires_ms, self.tag)
-        revised.revises = kind >= FIRST_COLLECTION
+        revised.revises = self.revises and kind == self.kind and kind >= FIRST_COLLECTION
         return revised
 
     cpdef Entry with_expiry(self, uint64_t expires_ms):
         """A revision that keeps the value and the tag."""
         cdef Entry revised = new_entry(self.kind, self.value, expires_ms, self.tag)
-        revised.revises = True
+        revised.revises = self.revises
         if self.value is None:
             revised.locator = self.locator
         return revised
@@ -50,21 +50,6 @@ cdef class Entry:
     def collection_id(self):
         """The id that this root's parts are filed under, or 0 if it has no parts."""
         return get_uint(self.value, 8) if self.kind >= FIRST_PARTED else 0
-
-    @property
-    def segment(self):
-        """The number of the segment that holds the value, or 0."""
-        return self.locator.segment
-
-    def ram_size(self, bytes key not None):
-        """The entry's bytes in RAM, before the allocator rounds them."""
-        cdef View view
-        self.describe(key, &view)
-        return view.size
-
-    def flash_size(self, bytes key not None):
-        """The bytes of the value's record in the flash log, or 0."""
-        return record_size(len(key), self.locator.size) if self.value is None else 0
 
     def as_anchor(self):
         """An anchor's fields: parts, extent, whether it is dead, and the root's key."""
@@ -85,6 +70,7 @@ cpdef Entry new_entry(uint8_t kind, bytes value, uint64_t expires_ms, bytes tag)
 
 cdef Entry copy_entry(const View* view):
     cdef Entry entry = Entry.__new__(Entry)
+    entry.revises = True
     entry.kind = view.kind
     entry.expires_ms = view.expires_ms
     if view.flags & TAGGED:

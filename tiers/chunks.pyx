@@ -60,8 +60,9 @@ def copy_chunks(
     cdef size_t count = 0, used = header_size, room = buffer.shape[0]
     cdef timespec turn = timespec(0, 20000)
     cdef bint locked = True
+    cdef uint8_t* target = &buffer[0]
     writer.lock(timeout, False)
-    chunks[0] = copy_chunk(region, cursor, &buffer[used], room - used)
+    chunks[0] = copy_chunk(region, cursor, target + used, room - used)
     writer.unlock()
     writer.busy += 1
     with nogil:
@@ -78,7 +79,7 @@ def copy_chunks(
                 break
             locked = region.header.phase == IDLE and not region.header.abandoned
             if locked:
-                chunks[count] = copy_chunk(region, cursor, &buffer[used], room - used)
+                chunks[count] = copy_chunk(region, cursor, target + used, room - used)
             crash_point("chunk")
             store(&region.header.lock, 0)
     writer.busy -= 1

@@ -5,6 +5,8 @@ from spillcache.tiers.region cimport Region
 
 cdef bint gather(Region region, uint64_t size) noexcept nogil
 cdef void squeeze(Region region) noexcept nogil
-cdef void fit_index(Region region, uint64_t entries) noexcept nogil
+cdef void grow_index(Region region, uint64_t entries) noexcept nogil
 cdef bint tidy(Region region, uint64_t steps) noexcept nogil
 cdef void trim(Region region) noexcept nogil
+cdef bint shrink_index(Region region, uint64_t steps) noexcept nogil
+cdef bint is_due(Region region) noexcept nogil

@@ -115,7 +115,7 @@ cdef void squeeze(Region region) noexcept nogil:
     trim(region)
 
 
-cdef void fit_index(Region region, uint64_t entries) noexcept nogil:
+cdef void grow_index(Region region, uint64_t entries) noexcept nogil:
     """Grow the index, as far as there is room, until it suits that many entries."""
     cdef bint grown = True
     while grown and entries > region.header.buckets * index.GROW_LOAD:
@@ -133,32 +133,44 @@ cdef inline bint is_loose(const Header* header) noexcept nogil:
     )
 
 
-cdef bint tidy(Region region, uint64_t steps) noexcept nogil:
-    """Do at most `steps` of each kind of work that is due. True if more is."""
+cdef inline bint is_sparse(const Header* header) noexcept nogil:
+    return header.buckets > STRIPES and header.books.entries < header.buckets * index.SHRINK_LOAD
+
+
+cdef bint is_due(Region region) noexcept nogil:
+    return is_loose(region.header) or is_sparse(region.header)
+
+
+cdef bint shrink_index(Region region, uint64_t steps) noexcept nogil:
+    """Take up to `steps` spare buckets away. True if there are more."""
     cdef Header* header = region.header
-    cdef uint64_t remaining = steps
-    cdef bint merged
-    if header.books.entries > header.buckets * index.GROW_LOAD:
-        fit_index(region, min(header.books.entries, (header.buckets + steps) * index.GROW_LOAD))
-    while header.buckets > STRIPES and header.books.entries < header.buckets * index.SHRINK_LOAD:
-        if not remaining:
+    cdef bint merged = True
+    while merged and is_sparse(header):
+        if not steps:
             return True
-        remaining -= 1
+        steps -= 1
         begin(region)
         merged = index.merge(region)
         if not merged:
             region.roll_back()
         region.finish()
-        if not merged:
-            break
         if header.areas[BUCKETS].resident > header.buckets * 64 + 2 * header.granule:
             trim(region)
+    return False
+
+
+cdef bint tidy(Region region, uint64_t steps) noexcept nogil:
+    """Do at most `steps` of each kind of work that is due. True if more is."""
+    cdef Header* header = region.header
+    cdef bint more = shrink_index(region, steps)
+    if header.books.entries > header.buckets * index.GROW_LOAD:
+        grow_index(region, min(header.books.entries, (header.buckets + steps) * index.GROW_LOAD))
     while is_loose(header):
         if not steps:
             return True
         steps -= 1
         step(region)
-    return False
+    return more
 
 
 cdef void trim(Region region) noexcept nogil:

@@ -13,7 +13,7 @@ from spillcache.encodings.checksum cimport xxh3
 from spillcache.encodings.entry cimport record_size
 from spillcache.encodings.unsigned cimport get_uint, put_uint
 from spillcache.tiers.file cimport FILE_HEADER_SIZE, FILL_SIZE, file_name
-from spillcache.tiers.machine cimport crash_point, fetch_add, round_up, wall_ms
+from spillcache.tiers.machine cimport crash_point, fetch_add, raise_to, round_up, wall_ms
 from spillcache.tiers.region cimport (
     FROZEN, SEALED, Mark, adjust, begin, save, segment_of, set_word
 )
@@ -199,7 +199,7 @@ cdef class FlashLog:
                 number += 1
             if segment.number or self.header.flash_used + filled > ceiling:
                 raise FlashShortage(filled)
-            self.header.marks[<int>Mark.NEXT_SEGMENT] = number + 1
+            raise_to(&self.header.marks[<int>Mark.NEXT_SEGMENT], number + 1)
             begin(self.region)
             save(self.region, segment, sizeof(Segment))
             segment[0] = Segment(number, filled, filled, 0, 0, number, 0, 0, 0, SEALED, size != 0)
@@ -289,6 +289,12 @@ cdef class FlashLog:
             segment.state = FROZEN
         self.writer.unlock()
         return live
+
+    def renew(self, uint64_t number):
+        """Send a segment to the back of the queue for eviction, as if it had been moved."""
+        cdef Segment* segment = segment_of(self.region, number)
+        if segment != NULL:
+            segment.age_rank = fetch_add(&self.header.marks[<int>Mark.NEXT_SEGMENT], 1)
 
     def forget(self, uint64_t number, double timeout):
         """Free the slot of a segment whose file has been removed."""

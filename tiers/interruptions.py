@@ -30,3 +30,9 @@ class SyncShortage(Shortage):
 class Detached(StorageError):
     """This process has left the region: it was closed, forked from, replaced or abandoned."""
 
+
+class Broken(Exception):
+    """What is stored under the key in the argument cannot be read whole.
+
+    Behind the transaction gate that is damage. Elsewhere a writer may just have moved it.
+    """

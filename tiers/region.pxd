@@ -48,7 +48,6 @@ cpdef enum Mark:
     SNAPSHOT_START
     SNAPSHOT_BYTES
     SNAPSHOT_WANTED  # a position that the next snapshot should start at or after
-    JOURNAL_FLOOR    # where the oldest journal file starts
     NEXT_JOURNAL
     NEXT_SEGMENT
     NEXT_COLLECTION
@@ -65,6 +64,7 @@ cpdef enum Mark:
     ENTRY_EVICTIONS
     EXPIRATIONS
     DAMAGED
+    PARTS_DISCARDED
     BYTES_WRITTEN    # but for the frames counted in `journal_written`
     MARKS
 
@@ -133,7 +133,8 @@ cdef struct Hints:
     uint64_t sweep_cursor
     uint64_t sweep_earliest_ms
     uint64_t journal_filled
-    uint64_t limits_logged
+    uint32_t limits_reached  # a bit for each eviction mark
+    uint32_t limits_logged
 
 cdef struct Header:
     # The first 32 bytes keep their meaning in every layout version.
@@ -142,6 +143,7 @@ cdef struct Header:
     uint64_t nonce
     uint64_t abandoned
     uint64_t seed
+    uint8_t uuid[16]
     uint64_t unit_shift
     uint64_t granule
     uint64_t capacity       # the largest ram_limit that this region can serve

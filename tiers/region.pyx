@@ -55,7 +55,22 @@ def identify(Memory memory not None):
     return header.layout, header.nonce
 
 
-def create(Memory memory not None, uint64_t capacity, uint64_t seed, uint64_t nonce):
+def fingerprint(Memory memory not None):
+    """A checksum of all that counts in a region that nobody uses, or None if it is no region."""
+    cdef Header* header = <Header*>memory.start
+    cdef uint64_t total
+    cdef Area area
+    if memory.size < sizeof(Header):
+        return None
+    total = xxh3(header, sizeof(Header), 0)
+    for area in header.areas:
+        if area.offset > memory.size or area.resident > memory.size - area.offset:
+            return None
+        total = xxh3(memory.start + area.offset, area.resident, total)
+    return total
+
+
+def create(Memory memory not None, uint64_t capacity, identity, uint64_t nonce):
     """Lay an empty region out in fresh `memory`."""
     cdef Header* header = <Header*>memory.start
     cdef uint64_t granule = granule_for(capacity)
@@ -71,7 +86,8 @@ def create(Memory memory not None, uint64_t capacity, uint64_t seed, uint64_t no
     header.magic = MAGIC
     header.layout = LAYOUT_VERSION
     header.nonce = nonce
-    header.seed = seed
+    header.seed = identity.seed
+    header.uuid = identity.uuid[:16].ljust(16, b"\0")
     header.unit_shift = max(2, bit_length(header.areas[HEAP].capacity - 1) - 32)
     header.granule = granule
     header.capacity = header.config.ram_limit = capacity
@@ -272,19 +288,16 @@ cdef class Region:
             misses += self.header.counters[line].words[1]
         return hits, misses
 
-    def fingerprint(self):
-        """A checksum of the header and of all that is resident, for a region that nobody uses."""
-        cdef uint64_t total = xxh3(self.header, sizeof(Header), 0)
-        cdef Area area
-        for area in self.header.areas:
-            if area.offset > self.memory.size or area.resident > self.memory.size - area.offset:
-                return None
-            total = xxh3(self.memory.start + area.offset, area.resident, total)
-        return total
-
     def renew(self, uint64_t nonce):
-        """Give a region that is taken up again a new identity."""
+        """Take up a region that was left in a file. False if the disk has no blocks for it."""
+        cdef Area area
+        if self.memory.commit(0, self.header.areas[0].offset):
+            return False
+        for area in self.header.areas:
+            if area.resident and self.memory.commit(area.offset, area.resident):
+                return False
         self.header.nonce = nonce
+        return True
 
     @property
     def settings_version(self):
@@ -293,6 +306,10 @@ cdef class Region:
     @property
     def abandoned(self):
         return load(&self.header.abandoned) != 0
+
+    @property
+    def uuid(self):
+        return self.header.uuid[:16]
 
     @property
     def nonce(self):

@@ -143,6 +143,7 @@ cdef class Replay:
         look_up(self.region, record.entry.key, record.entry.key_size, &found)
         if position < self.last_chunk_position and position < self.taken_at(found.hash):
             return 0
+        self.region.header.books.tail = position
         if record.action == PUT:
             return self.put(&found, &record.entry)
         if not found.present:

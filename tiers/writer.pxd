@@ -29,7 +29,7 @@ cdef class Writer:
     cdef int seal(self, bint durable, uint64_t next_base, uint64_t next_size) except -1
     cdef int abort(self) except -1
     cpdef bint holds_gate(self) except -1
-    cdef int close_gate(self, double timeout) except -1
-    cdef void open_gate(self) noexcept
+    cpdef close_gate(self, double timeout)
+    cpdef open_gate(self)
     cpdef sync_file(self, File file)
     cpdef sync_directory(self)

@@ -236,7 +236,8 @@ cdef class Writer:
         """Whether the running thread, task or greenlet is inside a transaction."""
         return self.gate_owner is not None and self.gate_owner == current_owner()
 
-    cdef int close_gate(self, double timeout) except -1:
+    cpdef close_gate(self, double timeout):
+        """Keep other writers out, but not readers, until `open_gate`."""
         owner = current_owner()
         if self.header.starving:  # give the sleepers a turn
             self.header.starving = False
@@ -244,9 +245,9 @@ cdef class Writer:
         self.lock(timeout, True)
         self.header.gate = self.token
         self.gate_owner = owner
-        return self.unlock()
+        self.unlock()
 
-    cdef void open_gate(self) noexcept:
+    cpdef open_gate(self):
         self.gate_owner = None
         if not self.closed:  # in a forked child, the token is the parent's
             swap_if(&self.header.gate, self.token, 0)

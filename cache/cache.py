@@ -1,0 +1,200 @@
+"""`Cache`: the calls on plain values that take more than one step, and those for upkeep."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from datetime import timedelta
+from typing import Any
+
+from spillcache.base import PathLike, directory_path
+from spillcache.encodings.entry import Entry
+from spillcache.encodings.errors import SettingError, UnsupportedType, WrongType
+from spillcache.encodings.keys import encode_key
+from spillcache.handle import listed_keys, load
+from spillcache.keyspace import Keyspace
+from spillcache.kinds import FIRST_COLLECTION
+from spillcache.messages import show_key, wrong_type
+from spillcache.settings import validate
+from spillcache.stats import Stats, collect_stats
+from spillcache.tiers.backup import back_up
+from spillcache.transaction import Transaction
+
+Expire = float | timedelta | None
+
+_MISSING: Any = object()
+
+
+class Cache(Keyspace):
+    """A persistent cache in `directory`, shared by every thread and process that opens it.
+
+    `settings` are those of docs/settings.md. Keys and short values live in shared RAM, larger
+    values in a log on disk.
+    """
+
+    def _current(self, transaction: Transaction, key: bytes) -> tuple[Entry | None, Any]:
+        """The entry and its value, or None and `_MISSING` where `get` would miss."""
+        entry, stored = load(transaction, key)
+        if entry is None or stored is None:
+            return None, _MISSING
+        if entry.kind >= FIRST_COLLECTION:
+            raise wrong_type(key, entry.kind, "value")
+        value = self._decode(key, entry.kind, stored, _MISSING)
+        return (None if value is _MISSING else entry), value
+
+    def _revise(
+        self, transaction: Transaction, key: bytes, entry: Entry | None, value: object, expire: Expire
+    ) -> None:
+        """Store `value`, keeping the expiry and tag of `entry` if there is one."""
+        if entry is None:
+            transaction.put(key, self._entry_for(key, value, expire))
+        else:
+            transaction.put(key, entry.with_value(*self._caller.codec.pack(value, key)))
+
+    def pop(self, key: Hashable, default: Any = None) -> Any:
+        """Remove `key` and return its value, or `default`."""
+        encoded = encode_key(key)
+
+        def take(transaction: Transaction) -> Any:
+            _, value = self._current(transaction, encoded)
+            transaction.put(encoded, None)
+            return value
+
+        value = self._write(take)
+        self._count(value is not _MISSING)
+        return default if value is _MISSING else value
+
+    def touch(self, key: Hashable, expire: Expire = None) -> bool:
+        """Give a key of any type a new expiry. Returns whether it is present."""
+        encoded = encode_key(key)
+
+        def renew(transaction: Transaction) -> bool:
+            deadline = self._deadline(transaction.store, expire)
+            entry = transaction.get(encoded)
+            if entry is not None:
+                transaction.put(encoded, entry.with_expiry(deadline) if deadline >= 0 else None)
+            return entry is not None
+
+        return self._write(renew)
+
+    def incr(
+        self, key: Hashable, delta: float = 1, default: float | None = 0, expire: Expire = None
+    ) -> Any:
+        """Add `delta` to a number, atomically, and return the sum.
+
+        An absent key starts from `default` and takes `expire`; with `default=None` it raises
+        KeyError.
+        """
+        _require_number("delta", delta)
+        _require_number("default", default or 0)
+        encoded = encode_key(key)
+
+        def add(transaction: Transaction) -> Any:
+            self._deadline(transaction.store, expire)  # refused if wrong, even where it is not used
+            entry, value = self._current(transaction, encoded)
+            if entry is None:
+                if default is None:
+                    raise KeyError(key)
+                value = default
+            elif type(value) not in (int, float):
+                raise WrongType(
+                    f"the key {show_key(encoded)} holds a {type(value).__name__}, and this call "
+                    "needs an int or a float; use update_value, or delete it first"
+                )
+            self._revise(transaction, encoded, entry, value + delta, expire)
+            return value + delta
+
+        return self._write(add)
+
+    def decr(
+        self, key: Hashable, delta: float = 1, default: float | None = 0, expire: Expire = None
+    ) -> Any:
+        """Subtract `delta` from a number, as `incr` adds it."""
+        _require_number("delta", delta)
+        return self.incr(key, -delta, default, expire)
+
+    def update_value(self, key: Hashable, fn: Callable[[Any], Any], default: Any = None) -> Any:
+        """Replace a value, or `default`, by `fn(value)`, atomically, and return the result.
+
+        Other writers wait while `fn` runs.
+        """
+        encoded = encode_key(key)
+
+        def update(transaction: Transaction) -> Any:
+            entry, value = self._current(transaction, encoded)
+            result = fn(default if entry is None else value)
+            self._revise(transaction, encoded, entry, result, None)
+            return result
+
+        return self._write_calling_back(update)
+
+    def set_many(self, mapping: Mapping[Any, object], expire: Expire = None) -> None:
+        """Store every value of `mapping`, or none."""
+        if not hasattr(mapping, "items"):
+            raise UnsupportedType(f"mapping cannot be a {type(mapping).__name__}: give a dict")
+        encoded = ((encode_key(key), value) for key, value in mapping.items())
+        entries = [(key, self._entry_for(key, value, expire)) for key, value in encoded]
+
+        def put_all(transaction: Transaction) -> None:
+            for key, entry in entries:
+                transaction.put(key, entry)
+
+        self._write(put_all)
+
+    def delete_many(self, keys: Iterable[Hashable]) -> int:
+        """Remove every one of `keys`, or none. Returns how many were present."""
+        return self._write(_remove_all, [encode_key(key) for key in listed_keys(keys)])
+
+    def transact(self) -> AbstractContextManager[None]:
+        """A block whose writes take effect together at its end, or not at all if it raises.
+
+        Other writers wait meanwhile. Readers do not, and see none of its writes until then.
+        """
+        return self._transaction()
+
+    def clear(self) -> None:
+        """Remove every key."""
+        if self._writable_store().writer.holds_gate():
+            self._write(_remove_all, [encoded for encoded, _ in self._live_entries()])
+        else:
+            self._retrying(lambda: self._engine().clear(self._caller))
+
+    def stats(self) -> Stats:
+        """Counts and sizes that cover all processes."""
+        return self._retrying(lambda: collect_stats(self._engine(), self._caller))
+
+    def sync(self) -> None:
+        """Put every write that has returned, in any process, on the device."""
+        if not self._options.readonly:
+            self._retrying(lambda: self._engine().storage.commit(self._caller.timeout))
+
+    def compact(self) -> None:
+        """Give back the RAM and disk that expired, deleted and overwritten values still take."""
+        self._require_no_transaction("compact")
+        self._retrying(lambda: self._engine().compact(self._caller))
+
+    def configure(self, **settings: Any) -> None:
+        """Change stored settings, for all processes. A lowered limit evicts at once."""
+        changes = validate(settings)
+        self._require_no_transaction("configure")
+        self._retrying(lambda: self._engine().configure(self._caller, changes, by_open=False))
+
+    def _require_no_transaction(self, call: str) -> None:
+        if self._writable_store().writer.holds_gate():
+            raise SettingError(f"{call}() cannot be undone, so call it outside transact()")
+
+    def backup(self, directory: PathLike) -> None:
+        """Copy the cache, as it is at one instant, to a new directory. Writers go on meanwhile."""
+        path = directory_path(directory)
+        self._retrying(lambda: back_up(self._engine().storage, path, self._caller.timeout))
+
+
+def _remove_all(transaction: Transaction, keys: list[bytes]) -> int:
+    present = 0
+    for key in keys:
+        present += transaction.get(key, False) is not None
+        transaction.put(key, None)
+    return present
+
+
+def _require_number(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise UnsupportedType(f"{name} cannot be a {type(value).__name__}: give an int or a float")

@@ -1,0 +1,19 @@
+from spillcache.caller cimport Caller
+from spillcache.encodings.entry cimport Entry
+from spillcache.store cimport Store
+from spillcache.tiers.machine cimport fetch_add
+
+
+cdef Entry read(Store store, Caller caller, bytes key, bint is_use)
+cdef list read_many(Store store, Caller caller, list keys)
+cdef bytes value_of(Store store, bytes key, Entry entry)
+
+
+cdef inline void count(Store store, bint hit) noexcept:
+    fetch_add(store.counters + (not hit), 1)
+
+
+cdef inline bint is_live(Store store, Caller caller, Entry entry) except -1:
+    return entry is not None and (
+        not entry.expires_ms or entry.expires_ms > caller.now(store.region)
+    )

@@ -1,0 +1,49 @@
+"""A cache's counts and sizes."""
+
+from typing import NamedTuple
+
+from spillcache import lookup
+from spillcache.caller import Caller
+from spillcache.engine import EVICTION_CAUSES, Engine
+from spillcache.tiers.region import Mark
+
+
+class Stats(NamedTuple):
+    """Counts cover all processes since `since`, a Unix time. Sizes are in bytes."""
+
+    keys: int
+    hits: int
+    misses: int
+    evictions: int
+    evictions_by_cause: dict[str, int]
+    """By the setting that forced them: "ram_limit", "flash_limit" and "max_entries"."""
+    expirations: int
+    damaged: int
+    ram_used: int
+    flash_used: int
+    flash_live: int
+    bytes_written: int
+    """To the journal, the flash log and snapshots."""
+    since: float
+
+
+def collect_stats(engine: Engine, caller: Caller) -> Stats:
+    """The statistics as they are now."""
+    storage = engine.storage
+    region = storage.region
+    hits, misses = region.lookups()
+    by_cause = {name: region.mark(mark) for mark, name in EVICTION_CAUSES.items()}
+    return Stats(
+        keys=lookup.count_keys(engine.store, caller),
+        hits=hits,
+        misses=misses,
+        evictions=sum(by_cause.values()),
+        evictions_by_cause=by_cause,
+        expirations=region.mark(Mark.EXPIRATIONS),
+        damaged=region.mark(Mark.DAMAGED),
+        ram_used=region.ram_used,
+        flash_used=storage.flash.used,
+        flash_live=sum(segment.live for segment in storage.flash.segments()),
+        bytes_written=region.mark(Mark.BYTES_WRITTEN) + storage.writer.journal_written,
+        since=region.mark(Mark.SINCE_MS) / 1000,
+    )

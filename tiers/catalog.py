@@ -1,0 +1,122 @@
+"""The catalog: one checksummed record in an LMDB file.
+
+LMDB trusts its file, and a cut or zeroed one would kill the process, so each use starts with
+`lmdb.verify`. It is opened briefly, under the directory lock, with none of its own.
+"""
+
+import errno
+import os
+from typing import Any, NamedTuple
+
+import msgpack
+
+from spillcache.encodings.errors import StorageError
+from spillcache.encodings.headers import Identity, Versions, sealed, unpack_map, unsealed
+from spillcache.tiers.directory import CATALOG, Directory
+from spillcache.tiers.file import announce, failure, file_name
+from spillcache.tiers.forking import no_fork
+
+_KEY = b"catalog"
+_MAP_SIZE = 1 << 20
+_LMDB_MAJOR_VERSION = 0
+
+_in_use = False  # under `no_fork`, so true on entry only for a signal handler or a finalizer
+
+
+class Record(NamedTuple):
+    """All that the catalog holds."""
+
+    identity: Identity
+    settings: dict[str, Any]
+    watermark: int
+    """The journal position before which all is synced, so that a bad frame there is damage."""
+    marks: dict[str, int]
+    """Counters that outlive a region."""
+    ram_file: dict[str, Any] | None = None
+    """What shows that the RAM file, after a clean exit, may be used as it is."""
+
+    def pack(self) -> bytes:
+        """The stored bytes."""
+        return sealed(msgpack.packb({**self._asdict(), "versions": Versions()}))
+
+
+def read(directory: Directory) -> Record | None:
+    """The record, or None if the catalog is missing or damaged."""
+    with no_fork:
+        data = _access(directory, CATALOG, None) if _is_sound(directory) else None
+    fields = unpack_map(unsealed(data or b"") or b"")
+    if fields is None:
+        return None
+    try:
+        Versions(*fields["versions"]).require(directory.path, directory.readonly)
+        fields["identity"] = Identity(*fields["identity"])
+        return Record(*(fields[name] for name in Record._fields))
+    except (KeyError, TypeError):
+        return None
+
+
+def write(directory: Directory, record: Record) -> None:
+    """Store the record durably, in a new file if the old one is not fit to take it."""
+    with no_fork:
+        if not _in_use and _is_sound(directory):
+            _access(directory, CATALOG, record.pack())
+            return
+        partial = file_name("partial", int.from_bytes(os.urandom(7)))
+        try:
+            directory.create(partial)
+            _access(directory, partial, record.pack())
+            directory.rename(partial, CATALOG)
+        finally:
+            directory.remove(partial)
+        directory.handle.sync()
+
+
+def _is_sound(directory: Directory) -> bool:
+    from lmdb.verify import verify
+
+    if not 0 < directory.size_of(CATALOG) <= _MAP_SIZE:
+        return False
+    path = f"{directory.path}/{CATALOG}"
+    announce("read", path)
+    try:
+        return not verify(directory.system.path_in(directory, CATALOG), subdir=False)
+    except OSError as error:
+        raise failure(error.errno or errno.EIO, "read", path) from None
+    except Exception:  # whatever garbage makes the verifier raise
+        return False
+
+
+def _access(directory: Directory, name: str, data: bytes | None) -> bytes | None:
+    """Read the record, or write `data`."""
+    import lmdb
+
+    global _in_use
+    path = f"{directory.path}/{name}"
+    if data is not None:
+        announce("commit", path)
+    was_in_use, _in_use = _in_use, True
+    try:
+        with lmdb.open(
+            directory.system.path_in(directory, name),
+            map_size=_MAP_SIZE,
+            subdir=False,
+            readonly=data is None,
+            lock=False,
+            lib_version=_LMDB_MAJOR_VERSION,
+        ) as environment:
+            if data is None:
+                with environment.begin() as transaction:
+                    return bytes(transaction.get(_KEY, b""))
+            # Twice, since damage to the newer of LMDB's two roots silently selects the older.
+            for _ in range(2):
+                with environment.begin(write=True) as transaction:
+                    transaction.put(_KEY, data)
+            return None
+    except lmdb.Error as error:
+        if data is None:
+            return None
+        if isinstance(error, lmdb.DiskError):
+            raise failure(errno.ENOSPC, "commit", path) from None
+        raise StorageError(errno.EIO, f"cannot commit: {error}", path) from None
+    finally:
+        _in_use = was_in_use

@@ -1,0 +1,172 @@
+"""Fills a new region from the snapshot and the journal. It reads the files and changes none."""
+
+from collections import Counter
+
+from spillcache.encodings.entry import anchor_key
+from spillcache.encodings.headers import HEADER_SIZE
+from spillcache.tiers import snapshot
+from spillcache.tiers.file import File, file_name
+from spillcache.tiers.replay import Replay
+from spillcache.tiers.storage import Storage
+from spillcache.tiers.survey import Survey, read_header
+
+FIRST_POSITION = (1 << 16) + HEADER_SIZE
+
+_UNKNOWN = (1 << 64) - 1
+_PART_PREFIX = b"\xff"
+
+
+class Load:
+    """Loads on construction, and then tells what was found."""
+
+    def __init__(self, storage: Storage, survey: Survey) -> None:
+        self._storage = storage
+        self._directory = storage.directory
+        self._replay = Replay(storage.flash)
+        # Without a watermark nothing is cut for a bad flash record, which may have been retired.
+        self._watermark = survey.record.watermark if survey.has_catalog or survey.is_new else _UNKNOWN
+        self.journals = self._directory.ids("journal")
+        self.damage: list[str] = []
+        self.snapshot_start = FIRST_POSITION
+        self.snapshot_bytes = 0
+        self.position = FIRST_POSITION
+        """Where the journal ends."""
+        self.chain: list[int] = []
+        """The journal files that were replayed. The last holds `position`, if any does."""
+        self.ends_in_file = False
+        self.ends_cleanly = False
+        """Whether there is nothing but zeros after `position` in its file."""
+        if self._watermark == _UNKNOWN:
+            self.damage.append("the catalog is lost or damaged; the files' headers stand in for it")
+        self._load_snapshot()
+        self._replay_journal()
+        self._check_references()
+        self._replay.finish()
+
+    @property
+    def watermark(self) -> int:
+        """The position before which all is known to be synced."""
+        return 0 if self._watermark == _UNKNOWN else min(self._watermark, self.position)
+
+    @property
+    def dropped_for_room(self) -> int:
+        """How many entries did not fit the region."""
+        return self._replay.dropped_for_room
+
+    def _check_header(self, file: File, file_id: int, is_synced: bool) -> dict[str, object] | None:
+        header = read_header(self._directory, file)
+        if header and (header.identity, header.file_id) == (self._storage.identity, file_id):
+            return header.details
+        if is_synced:
+            self.damage.append(f"the header of {file.path} is damaged")
+        return None
+
+    def _load_snapshot(self) -> None:
+        start = max(self._directory.ids("snapshot"), default=0)
+        file = self._directory.open(file_name("snapshot", start))
+        if file is None:
+            return
+        self.position = self.snapshot_start = start
+        self.snapshot_bytes = file.size()
+        entries = (self._check_header(file, start, is_synced=True) or {}).get("entries")
+        if isinstance(entries, int) and 0 < entries <= self.snapshot_bytes // 4:
+            self._replay.expect(entries)
+        ends, positions, intact = [], [], 0
+        for chunk in snapshot.read_chunks(file, self._storage.identity.seed, start):
+            self._replay.load_chunk(chunk.entries)
+            ends += [chunk.start, chunk.end]  # the first closes a lost range, if there is one
+            positions += [0, chunk.position]
+            intact += chunk.end - chunk.start
+        self._replay.skip_before(ends, positions)
+        self._watermark = max([self._watermark, start, *positions])
+        if intact < snapshot.SCAN_END:
+            lost = 1 - intact / snapshot.SCAN_END
+            self.damage.append(f"{file.path} is damaged; {lost:.2%} of its keys are lost")
+
+    def _replay_journal(self) -> None:
+        while True:
+            self._follow_chain()
+            if self.position >= self._watermark:
+                return
+            resumed = self._next_intact_position()
+            if resumed is None and self._watermark == _UNKNOWN:
+                return
+            self.damage.append(
+                f"the journal of {self._directory.path} has a hole at position {self.position:#x}; "
+                "it may hide a delete, so all that was written before it is dropped"
+            )
+            self._replay.forget()
+            if resumed is None:
+                self.position = self._watermark
+                self.ends_in_file = False
+                return
+            self.position = resumed
+
+    def _follow_chain(self) -> None:
+        """Replay from `position`, from file to file, until a frame is missing."""
+        while True:
+            base = max((base for base in self.journals if base < self.position), default=0)
+            file = self._directory.open(file_name("journal", base))
+            self.ends_in_file = file is not None and self.position <= base + file.size()
+            if file is None or not self.ends_in_file:
+                return
+            self.chain.append(base)
+            is_synced = base + HEADER_SIZE < self._watermark
+            has_header = self._check_header(file, base, is_synced) is not None
+            data = file.read(0, file.size())
+            offset, following = self._replay.run(data, base, self.position - base, self._watermark)
+            self.position = following or base + offset
+            if not following:
+                self.ends_cleanly = has_header and data.endswith(bytes(len(data) - offset))
+                return
+
+    def _next_intact_position(self) -> int | None:
+        for base in self.journals:
+            file = self._directory.open(file_name("journal", base))
+            if file is not None and base + file.size() > self.position:
+                first = max(self.position + 1 - base, HEADER_SIZE)
+                offset = self._replay.find_frame(file.read(0, file.size()), base, first)
+                if offset is not None:
+                    return base + offset
+        return None
+
+    def _check_references(self) -> None:
+        replay = self._replay
+        if replay.malformed:
+            self.damage.append(f"{replay.malformed} malformed entries are dropped")
+        if replay.may_dangle and (keys := replay.keys(dangling=True)):
+            self.damage.append(f"{len(keys)} values are lost with missing or cut flash segments")
+            for key in keys:
+                replay.delete(key)
+        if self.damage or replay.dropped_for_room:
+            self._drop_incomplete_collections()
+        for key in replay.anchors:
+            collection = int.from_bytes(key[1:], "little")
+            if replay.get(key) and self._root_of(collection) is None:
+                replay.bury(collection)
+
+    def _root_of(self, collection: int) -> bytes | None:
+        if anchor := self._replay.get(anchor_key(collection)):
+            _, _, dead, owner = anchor.as_anchor()
+            root = self._replay.get(owner)
+            if not dead and root and root.collection_id == collection:
+                return owner
+        return None
+
+    def _drop_incomplete_collections(self) -> None:
+        """A part that is present is current, so a collection is whole if none is missing."""
+        replay = self._replay
+        collections = {
+            key: int.from_bytes(key[1:9], "little") if key[:1] == _PART_PREFIX else entry.collection_id
+            for key in replay.keys(dangling=False)
+            if (entry := replay.get(key))
+        }
+        whole = set()
+        for collection, entries in Counter(collections.values()).items():
+            anchor = replay.get(anchor_key(collection))
+            is_rooted = self._root_of(collection) is not None
+            if anchor and is_rooted and entries == anchor.as_anchor()[0] + 2:
+                whole.add(collection)
+        for key, collection in collections.items():
+            if collection not in whole:
+                replay.delete(key)

@@ -1,0 +1,127 @@
+"""Builds a region from the files, and leaves the files ready for appending."""
+
+import time
+from contextlib import suppress
+
+from spillcache.encodings.errors import Damaged, DiskFull
+from spillcache.encodings.headers import HEADER_SIZE
+from spillcache.encodings.records import end_frame
+from spillcache.tiers import reserve, rotation
+from spillcache.tiers.file import file_name
+from spillcache.tiers.loading import Load
+from spillcache.tiers.log import logger
+from spillcache.tiers.region import Mark
+from spillcache.tiers.storage import KEPT_MARKS, Storage
+from spillcache.tiers.survey import Survey, read_header
+
+_ALONE = 0.0  # the timeout for a lock that nobody else can hold
+
+
+def load(storage: Storage, survey: Survey, raises_damage: bool, resumes_flash: bool) -> Load:
+    """Fill the new region. No file is changed."""
+    region, directory = storage.region, storage.directory
+    for mark in KEPT_MARKS:
+        region.set_mark(mark, survey.record.marks.get(mark.name.lower(), 0))
+    if not region.mark(Mark.SINCE_MS):
+        region.set_mark(Mark.SINCE_MS, int(time.time() * 1000))
+    segments = directory.ids("flash")
+    for number in segments:
+        size = directory.size_of(file_name("flash", number))
+        is_open = resumes_flash and number == segments[-1] and size >= HEADER_SIZE
+        storage.flash.adopt(number, size, is_open)
+    region.raise_mark(Mark.NEXT_SEGMENT, max(segments, default=0) + 1)
+    region.recovering = True
+    loaded = Load(storage, survey)
+    if loaded.damage and raises_damage:
+        raise Damaged(f"{'; '.join(loaded.damage)} (if opened with on_damage='recover')")
+    for finding in loaded.damage:
+        logger().error("%s", finding)
+    if loaded.dropped_for_room:
+        logger().warning("%d entries did not fit ram_limit", loaded.dropped_for_room)
+    region.add_to_mark(Mark.DAMAGED, len(loaded.damage))
+    region.add_to_mark(Mark.RAM_EVICTIONS, loaded.dropped_for_room)
+    for mark in (Mark.SYNCED, Mark.PUBLISHED):
+        region.set_mark(mark, loaded.watermark)
+    storage.writer.start_journal(max(loaded.chain, default=0), 0, loaded.position)
+    region.set_mark(Mark.SNAPSHOT_START, loaded.snapshot_start)
+    region.set_mark(Mark.SNAPSHOT_BYTES, loaded.snapshot_bytes)
+    return loaded
+
+
+def prepare_files(storage: Storage, survey: Survey, loaded: Load) -> None:
+    """Make the files say what the region does. A crash at any step leaves the same to be found."""
+    directory, region = storage.directory, storage.region
+    if survey.is_new:
+        storage.write_catalog()
+    for partial in directory.ids("partial"):
+        directory.remove(file_name("partial", partial))
+    region.add_to_mark(Mark.FILES_CREATED, 1)  # a killed process may have left names unsynced
+    ends = [base + directory.size_of(file_name("journal", base)) for base in loaded.journals]
+    region.raise_mark(Mark.NEXT_JOURNAL, max([loaded.position, *ends]))
+    if loaded.damage or loaded.dropped_for_room:
+        _start_afresh(storage)
+    else:
+        _remove_superseded(storage, loaded)
+        _resume_journal(storage, loaded)
+    adopted = {segment.number for segment in storage.flash.segments()}
+    for number in set(directory.ids("flash")) - adopted:  # retired, and back after a power loss
+        directory.remove(file_name("flash", number))
+    try:
+        reserve.refill(storage, rotation.least_size(storage))
+    except DiskFull:
+        region.set_mark(Mark.RESERVE_SPENT, True)
+
+
+def _start_afresh(storage: Storage) -> None:
+    """Replace journal and snapshot with a new snapshot, so that what was lost stays lost."""
+    size = rotation.least_size(storage)
+    reserve.spend(storage, 1 << 62)
+    base = rotation.create_journal(storage, size)
+    start = base + HEADER_SIZE
+    storage.writer.start_journal(base, size, start)
+    storage.region.set_mark(Mark.SYNCED, 0)
+    written = rotation.write_partial(storage, start, _ALONE, commits=False)
+    storage.sync(_ALONE)
+    rotation.publish(storage, base, start, written)
+
+
+def _remove_superseded(storage: Storage, loaded: Load) -> None:
+    directory = storage.directory
+    names = [file_name("journal", base) for base in loaded.journals if base not in loaded.chain]
+    names += [
+        file_name("snapshot", start)
+        for start in directory.ids("snapshot")
+        if start < loaded.snapshot_start
+    ]
+    if names:
+        directory.handle.sync()  # the snapshot's name first
+        for name in names:
+            directory.remove(name)
+        directory.handle.sync()
+
+
+def _resume_journal(storage: Storage, loaded: Load) -> None:
+    directory, position = storage.directory, loaded.position
+    size = rotation.least_size(storage)
+    base = loaded.chain[-1] if loaded.ends_in_file else position - HEADER_SIZE
+    file = directory.open(file_name("journal", base))
+    if file is None:
+        storage.region.raise_mark(Mark.NEXT_JOURNAL, base + size)
+        storage.create_file("journal", base, size)
+        return storage.writer.start_journal(base, size, position)
+    end = end_frame(storage.identity.seed, position, 0)
+    if loaded.ends_cleanly and position + len(end) <= base + file.size():
+        with suppress(DiskFull):
+            # A copy of the directory may have holes where the zeros were.
+            directory.system.allocate(file, position - base, file.size())
+            return storage.writer.start_journal(base, file.size(), position)
+    # Frames after the cut could line up with new ones, so their space is never used again.
+    storage.region.raise_mark(Mark.NEXT_JOURNAL, position + len(end))
+    following = rotation.create_journal_for_removals(storage, size, 0)
+    end = end_frame(storage.identity.seed, position, following + HEADER_SIZE)
+    if read_header(directory, file) is None:  # it was never synced
+        file.write(0, storage.header(base))
+    file.write(position - base, end)
+    file.truncate(position - base + len(end))
+    file.sync()
+    return storage.writer.start_journal(following, size, following + HEADER_SIZE)

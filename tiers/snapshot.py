@@ -1,0 +1,92 @@
+"""Snapshot files: the entries in checksummed chunks, each a range of the index's scan order."""
+
+import struct
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from spillcache.encodings.checksum import checksum
+from spillcache.encodings.headers import HEADER_SIZE
+from spillcache.tiers.chunks import copy_chunks
+from spillcache.tiers.file import File
+from spillcache.tiers.writer import Writer
+
+SCAN_END = 1 << 32
+
+_MAGIC = b"CHNK"
+# Checksum of all that follows it; magic; size of the entries; journal position; first and last
+# value of the range.
+_CHUNK = struct.Struct("<Q4sIQII")
+_BUFFER_SIZE = 1 << 22
+_SEARCH_STEP = 1 << 20
+
+
+class Chunk(NamedTuple):
+    """All the entries in the range from `start` to `end`, as they were at journal `position`."""
+
+    start: int
+    end: int
+    position: int
+    entries: memoryview
+
+
+def _seed(cache_seed: int, file_id: int, offset: int) -> int:
+    return (cache_seed + (file_id << 20) + offset) % (1 << 64)
+
+
+def write_chunks(
+    writer: Writer, file: File, file_id: int, timeout: float, progress: Callable[[], None]
+) -> int:
+    """Write the region's entries after the file's header, while writers go on. Returns its size."""
+    buffer = memoryview(bytearray(min(_BUFFER_SIZE, writer.region.live_bytes + 4096)))
+    cursor, offset = 0, HEADER_SIZE
+    while cursor < SCAN_END:
+        chunks = copy_chunks(writer, cursor, buffer, _CHUNK.size, timeout)
+        if not chunks:
+            buffer = memoryview(bytearray(2 * len(buffer)))
+        used = 0
+        for position, end, size in chunks:
+            chunk = buffer[used : used + _CHUNK.size + size]
+            _CHUNK.pack_into(chunk, 0, 0, _MAGIC, size, position, cursor, end - 1)
+            total = checksum(chunk[8:], _seed(writer.region.seed, file_id, offset + used))
+            chunk[:8] = total.to_bytes(8, "little")
+            used += len(chunk)
+            cursor = end
+        file.write(offset, buffer[:used])
+        offset += used
+        progress()
+    return offset
+
+
+def read_chunks(file: File, cache_seed: int, file_id: int) -> Iterator[Chunk]:
+    """The intact chunks, in order. Where their ranges leave a gap, there was damage."""
+    size = file.size()
+    window = _Window(file)
+    offset, cursor = HEADER_SIZE, 0
+    while offset + _CHUNK.size <= size:
+        head = window.read(offset, _CHUNK.size)
+        if len(head) < _CHUNK.size:
+            return
+        total, magic, length, position, first, last = _CHUNK.unpack(head)
+        if magic == _MAGIC and cursor <= first <= last and offset + _CHUNK.size + length <= size:
+            chunk = window.read(offset, _CHUNK.size + length)
+            if checksum(chunk[8:], _seed(cache_seed, file_id, offset)) == total:
+                yield Chunk(first, last + 1, position, chunk[_CHUNK.size :])
+                offset, cursor = offset + len(chunk), last + 1
+                continue
+        found = bytes(window.read(offset + 9, _SEARCH_STEP)).find(_MAGIC)
+        offset += 1 + (found if found >= 0 else _SEARCH_STEP - len(_MAGIC))
+
+
+class _Window:
+    """Reads a file forwards in large steps."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._start = 0
+        self._data = memoryview(b"")
+
+    def read(self, offset: int, size: int) -> memoryview:
+        if not self._start <= offset <= self._start + len(self._data) - size:
+            self._start = offset
+            self._data = memoryview(self._file.read(offset, max(size, 1 << 18)))
+        return self._data[offset - self._start :][:size]

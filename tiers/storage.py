@@ -1,0 +1,171 @@
+"""One process's hold on a cache's files and region, and the order in which files become durable."""
+
+import errno
+from typing import Any
+
+from spillcache.encodings.errors import StorageError
+from spillcache.encodings.headers import Header, Identity, unpack_map
+from spillcache.tiers import catalog
+from spillcache.tiers.directory import Directory
+from spillcache.tiers.duties import Duties, Duty
+from spillcache.tiers.file import File, file_name
+from spillcache.tiers.flash import FlashLog
+from spillcache.tiers.interruptions import Detached
+from spillcache.tiers.region import Mark, Region
+from spillcache.tiers.writer import Writer
+
+KEPT_MARKS = (
+    Mark.NEXT_JOURNAL,
+    Mark.NEXT_SEGMENT,
+    Mark.LATEST_MS,
+    Mark.CLOCK_OFFSET_MS,
+    Mark.SINCE_MS,
+    Mark.HITS,
+    Mark.MISSES,
+    Mark.RAM_EVICTIONS,
+    Mark.FLASH_EVICTIONS,
+    Mark.ENTRY_EVICTIONS,
+    Mark.EXPIRATIONS,
+    Mark.DAMAGED,
+    Mark.BYTES_WRITTEN,
+)
+
+_SYNC_INTERVAL_MS = 700  # with the upkeep's tick and the sync itself, about a second
+_REWRITE_STEP = 1 << 18
+
+
+class Storage:
+    """What the slow work on a cache's files starts from."""
+
+    def __init__(self, directory: Directory, identity: Identity, region: Region, token: int) -> None:
+        self.directory = directory
+        self.identity = identity
+        self.region = region
+        self.writer = Writer(
+            region, directory, token, lambda peer: directory.system.is_alive(directory, peer)
+        )
+        self.flash = FlashLog(self.writer)
+        self.flash.create_file = lambda number: self.create_file("flash", number)
+        self.duties = Duties(self.writer)
+        self._settings: tuple[int, dict[str, Any]] = (0, {})
+
+    def settings_record(self) -> tuple[int, dict[str, Any]]:
+        """The version of the settings, and their record."""
+        if self._settings[0] != self.region.settings_version:
+            version, packed = self.region.settings_record()
+            self._settings = (version, unpack_map(packed) or {})
+        return self._settings
+
+    def setting(self, name: str) -> Any:
+        """A setting as it is in effect."""
+        return self.settings_record()[1]["current"][name]
+
+    def header(self, file_id: int, **details: int) -> bytes:
+        """A file's header. Each holds the settings, so that any can stand in for the catalog."""
+        record = self.settings_record()[1]
+        settings = {"serial": record["serial"], "current": record["current"] | record["waiting"]}
+        return Header(self.identity, file_id, {"settings": settings, **details}).pack()
+
+    def create_file(self, kind: str, file_id: int, size: int = 0) -> File:
+        """A new file with its header, and blocks for `size` bytes."""
+        self.require_attached()
+        name = file_name(kind, file_id)
+        file = self.directory.create(name)
+        try:
+            if size:
+                self.directory.system.allocate(file, 0, size)
+            file.write(0, self.header(file_id))
+        except BaseException:
+            self.directory.remove(name)
+            raise
+        self.region.add_to_mark(Mark.FILES_CREATED, 1)
+        return file
+
+    def require_attached(self) -> None:
+        """Raise if the files may have passed to another region."""
+        if self.writer.closed or self.region.abandoned:
+            raise Detached(f"{self.directory.path} was closed or rebuilt during the call")
+
+    def sync(self, timeout: float) -> None:
+        """Put every commit so far on the device: its flash records first, then the journal."""
+        region = self.region
+        failures = region.mark(Mark.SYNC_FAILURES)
+        mending = failures != region.mark(Mark.SYNC_FAILURES_MENDED)
+        synced = region.mark(Mark.SYNCED)
+        base, tail = self.writer.journal_extent(timeout)
+        if tail <= synced and not mending:
+            return
+        for segment in self.flash.segments():
+            if segment.committed_at >= synced and (file := self.flash.file(segment.number)):
+                if mending:
+                    self.flash.freeze(segment.number, timeout)
+                    self._rewrite(file, 0, segment.filled, timeout)
+                self.writer.sync_file(file)
+        for journal in [base] if synced > base else self.journals_between(synced, tail):
+            if file := self.directory.open(file_name("journal", journal)):
+                if mending:
+                    self._rewrite(file, 0, min(tail - journal, file.size()), timeout)
+                self.writer.sync_file(file)
+        self.writer.sync_directory()
+        if region.mark(Mark.SYNC_FAILURES) != failures:
+            raise StorageError(errno.EIO, "another process's sync failed", self.directory.path)
+        if mending:
+            # The kernel may have dropped pages before they were written again; RAM has it all.
+            region.raise_mark(Mark.SNAPSHOT_WANTED, tail)
+            region.raise_mark(Mark.SYNC_FAILURES_MENDED, failures)
+        region.raise_mark(Mark.SYNCED, tail)
+
+    def _rewrite(self, file: File, start: int, end: int, timeout: float) -> None:
+        for offset in range(start, end, _REWRITE_STEP):
+            self.writer.rewrite(file, offset, min(_REWRITE_STEP, end - offset), timeout)
+
+    def journals_between(self, start: int, end: int) -> list[int]:
+        """The ids of the journal files that hold the positions from `start` to `end`."""
+        ids = [journal for journal in self.directory.ids("journal") if journal < end]
+        first = max((journal for journal in ids if journal < start), default=0)
+        return [journal for journal in ids if journal >= first]
+
+    def commit(self, timeout: float) -> None:
+        """Sync, and move the catalog's watermark up to there."""
+        self.sync(timeout)
+        if self.region.mark(Mark.PUBLISHED) < self.region.mark(Mark.SYNCED):
+            with self.directory.locked(timeout):
+                self.require_attached()
+                self.write_catalog()
+
+    def commit_if_due(self, timeout: float) -> None:
+        """Keep `durability`'s promise, and this thread's duties. For upkeep and long loops."""
+        self.duties.show_progress()
+        if (
+            self.writer.tail_hint > self.region.mark(Mark.PUBLISHED)
+            and self.setting("durability") != "never"
+            and self.duties.is_my_turn(Duty.SYNC, _SYNC_INTERVAL_MS)
+        ):
+            self.commit(timeout)
+
+    def catalog_record(self) -> catalog.Record:
+        """The catalog as it should be now."""
+        marks = {mark.name.lower(): self.region.mark(mark) for mark in KEPT_MARKS}
+        marks["hits"], marks["misses"] = self.region.lookups()
+        marks["bytes_written"] += self.writer.journal_written
+        return catalog.Record(
+            self.identity, self.settings_record()[1], self.region.mark(Mark.SYNCED), marks
+        )
+
+    def write_catalog(self, ram_file: dict[str, Any] | None = None) -> None:
+        """Write the catalog. Under the directory lock."""
+        while True:
+            record = self.catalog_record()._replace(ram_file=ram_file)
+            catalog.write(self.directory, record)
+            if self.region.mark(Mark.PUBLISHED) <= record.watermark:  # else a handler overtook us
+                self.region.raise_mark(Mark.PUBLISHED, record.watermark)
+                return
+
+    def retire_segments(self, numbers: list[int], timeout: float) -> None:
+        """Remove segments that hold no live value, once no recovery can ask for them."""
+        empty = [number for number in numbers if not self.flash.freeze(number, timeout)]
+        if empty:
+            self.commit(timeout)
+        for number in empty:
+            self.directory.remove(file_name("flash", number))
+            self.flash.forget(number, timeout)
