@@ -34,7 +34,7 @@ def extensions() -> list[Extension]:
             [str(source)],
             include_dirs=["tiers"],
             depends=[str(header) for header in Path("tiers").glob("*.h")],
-            extra_compile_args=["-O2", "-g0", "-fno-strict-aliasing"],
+            extra_compile_args=["-O2", "-g0", "-fno-strict-aliasing", "-Wno-sign-compare"],
         )
         for folder, package in PACKAGES.items()
         for source in sorted(Path(folder).glob("*.pyx"))

@@ -42,7 +42,9 @@ class Attachment:
         self._run: _Run | None = None
         self._changing: dict[str, object] = {}
 
-    def connect(self, handle: object, caller: Caller, named: Mapping[str, Any], is_open: bool) -> Engine:
+    def connect(
+        self, handle: object, caller: Caller, named: Mapping[str, Any], is_open: bool
+    ) -> Engine:
         """A usable engine for `handle`, which keeps the attachment open while it lives."""
         self._callers[id(handle)] = (weakref.ref(handle), caller)
         run = self._run
@@ -112,7 +114,7 @@ class Attachment:
         try:
             for number in itertools.count(1):
                 if run.wakeup.acquire(timeout=0 if is_busy else upkeep.TICK_SECONDS):
-                    return
+                    return None
                 is_busy = False
                 try:
                     if not (run.engine.is_usable() and run.is_at_path()):

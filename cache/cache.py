@@ -41,7 +41,12 @@ class Cache(Keyspace):
         return (None if value is _MISSING else entry), value
 
     def _revise(
-        self, transaction: Transaction, key: bytes, entry: Entry | None, value: object, expire: Expire
+        self,
+        transaction: Transaction,
+        key: bytes,
+        entry: Entry | None,
+        value: object,
+        expire: Expire,
     ) -> None:
         """Store `value`, keeping the expiry and tag of `entry` if there is one."""
         if entry is None:

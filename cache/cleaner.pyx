@@ -62,7 +62,9 @@ cdef class Cleaner:
     cdef readonly list damaged
     cdef readonly uint64_t spared_bytes
 
-    def __init__(self, Store store not None, Caller caller not None, segment, ceiling, evicts, pinned):
+    def __init__(
+        self, Store store not None, Caller caller not None, segment, ceiling, evicts, pinned
+    ):
         self.store = store
         self.caller = caller
         self.region = store.region
@@ -129,7 +131,8 @@ cdef class Cleaner:
                 room.discard(self.store.writer, &found, Mark.PARTS_DISCARDED)
                 return 0
             if (
-                has_expired(&owner.view, now_ms) and not eviction.is_pinned(&owner.view, self.pinned)
+                has_expired(&owner.view, now_ms)
+                and not eviction.is_pinned(&owner.view, self.pinned)
             ) or (
                 self.evicts
                 and (must or not index.get_uses(found.place.bucket, found.place.slot))

@@ -42,7 +42,9 @@ class Engine:
         storage = self.storage
         if storage.writer.closed or storage.region.abandoned:
             return False
-        return self._membership is not None or self._address == backing.read_address(storage.directory)
+        return self._membership is not None or self._address == backing.read_address(
+            storage.directory
+        )
 
     def read_settings(self) -> tuple[int, Settings]:
         """The settings in effect, with their version."""
@@ -130,7 +132,9 @@ class Engine:
             if not wanted:
                 return
             new = old.changed(wanted, storage.region.capacity, by_open)
-            if storage.writer.configure(version, Settings(**new.current), new.pack(), caller.timeout):
+            if storage.writer.configure(
+                version, Settings(**new.current), new.pack(), caller.timeout
+            ):
                 break
         log_changes(storage.directory.path, old, new)
         self.fit_limits(caller)

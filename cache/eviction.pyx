@@ -204,17 +204,15 @@ cdef bint by_hand(Region region, pinned, Found* victim) except -1:
 
 cdef bint by_sample(Region region, pinned, Found* victim) except -1:
     cdef Header* header = region.header
-    cdef uint32_t wanted = header.config.samples, score, best = 0, _draw
+    cdef uint32_t wanted = header.config.samples, score, best = 0, cell, _draw
     cdef uint64_t random
     cdef uint16_t* clocks
     cdef uint16_t word
     cdef Found drawn
     for _draw in range(wanted * DRAWS_PER_SAMPLE * (1 + header.buckets // (header.books.keys + 1))):
         random = next_random(&header.hints)
-        if not index.locate(
-            region, (random >> 32) * header.buckets >> 32, (random & 0xFFFF) % cells_to_draw(header),
-            &drawn.place,
-        ):
+        cell = (random & 0xFFFF) % cells_to_draw(header)
+        if not index.locate(region, (random >> 32) * header.buckets >> 32, cell, &drawn.place):
             continue
         index.view_at(region, drawn.place.reference, &drawn.view)
         if not may_evict(region, &drawn.view, pinned):

@@ -15,6 +15,7 @@ cdef class Fields:
 
     cdef Transaction writing(self)
     cdef Entry bucket(self, uint32_t number)
+    cdef Entry holder_of(self, bytes field)
     cdef bint find(self, bytes listpack, bytes field, Pair* pair) except -1
     cdef list pairs_of(self, bytes listpack)
     cdef tuple resolved(self, uint8_t kind, bytes payload)

@@ -51,6 +51,9 @@ cdef class Fields:
             raise Broken(self.key)
         return part
 
+    cdef Entry holder_of(self, bytes field):
+        return self.bucket(bucket_of(&self.root, field)) if self.is_table else self.entry
+
     cdef bint find(self, bytes listpack, bytes field, Pair* pair) except -1:
         try:
             return packs.find_pair(listpack, field, pair)
@@ -79,14 +82,14 @@ cdef class Fields:
     cpdef tuple get(self, bytes field):
         """The field's kind and payload, or None."""
         cdef Pair pair
-        cdef Entry holder = self.bucket(bucket_of(&self.root, field)) if self.is_table else self.entry
+        cdef Entry holder = self.holder_of(field)
         if holder is None or not self.find(holder.value, field, &pair):
             return None
         return self.resolved(pair.value.kind, pair.value.payload[:pair.value.size])
 
     cpdef bint has(self, bytes field) except -1:
         cdef Pair pair
-        cdef Entry holder = self.bucket(bucket_of(&self.root, field)) if self.is_table else self.entry
+        cdef Entry holder = self.holder_of(field)
         return holder is not None and self.find(holder.value, field, &pair)
 
     cpdef list items(self):
@@ -203,7 +206,8 @@ cdef class Fields:
         cdef Transaction transaction = self.writing()
         cdef uint64_t id = transaction.new_collection(self.key)
         cdef uint32_t number
-        self.root = Root(id, id ^ transaction.store.region.seed, len(pairs) // FILL_LOAD + 1, 0, len(pairs))
+        cdef uint32_t seed = id ^ transaction.store.region.seed
+        self.root = Root(id, seed, len(pairs) // FILL_LOAD + 1, 0, len(pairs))
         self.is_table = True
         buckets = [[] for _number in range(self.root.buckets)]
         for field, kind, payload in pairs:

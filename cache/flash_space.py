@@ -39,7 +39,9 @@ def _dead_bytes(segment: SegmentInfo) -> int:
 class FlashSpace:
     """Frees flash for one caller. `pinned` names the keys that it is writing, which stay."""
 
-    def __init__(self, storage: Storage, store: Store, caller: Caller, pinned: object = None) -> None:
+    def __init__(
+        self, storage: Storage, store: Store, caller: Caller, pinned: object = None
+    ) -> None:
         self._storage = storage
         self._store = store
         self._caller = caller
@@ -127,9 +129,9 @@ class FlashSpace:
         segment_size = self._flash.segment_size
         segments = self._flash.segments()
         # A small log is quick to clean on demand, and half a segment of it is too much to spare.
-        if self._limit >= 64 * segment_size and self._lacks(segment_size // 2):
-            if self._storage.setting("eviction") not in ("none", "volatile-lru"):
-                return self._free_one(0)
+        evicts_any = self._storage.setting("eviction") not in ("none", "volatile-lru")
+        if evicts_any and self._limit >= 64 * segment_size and self._lacks(segment_size // 2):
+            return self._free_one(0)
         closed = [segment for segment in segments if not (segment.in_use or segment.is_open)]
         if closed and self._flash.used > 3 * sum(s.live for s in segments) + 2 * segment_size:
             emptiest = min(closed, key=_fullness)

@@ -13,7 +13,7 @@ cdef class Handle:
 
     cpdef Store _store(self)
     cdef Store writable_store(self)
-    cdef object lookup(self, key, default)
+    cdef object fetch(self, key, default)
     cdef object decoded(self, Store store, bytes key, Entry entry, bytes value, default)
     cpdef _decode(self, bytes key, uint8_t kind, bytes value, default)
     cpdef int64_t _deadline(self, Store store, expire) except -2

@@ -57,15 +57,15 @@ cdef class Handle:
 
     def get(self, key, default=None):
         """The value under `key`, or `default`."""
-        return self.lookup(key, default)
+        return self.fetch(key, default)
 
     def __getitem__(self, key):
-        value = self.lookup(key, MISSING)
+        value = self.fetch(key, MISSING)
         if value is MISSING:
             raise KeyError(key)
         return value
 
-    cdef object lookup(self, key, default):
+    cdef object fetch(self, key, default):
         cdef bytes encoded = encode_key(key), value = None
         cdef Store store = self._store()
         cdef Entry entry
@@ -73,7 +73,7 @@ cdef class Handle:
             try:
                 entry = lookup.read(store, self._caller, encoded, True)
             except Detached:
-                return self.lookup(key, default)
+                return self.fetch(key, default)
             if not lookup.is_live(store, self._caller, entry):
                 if entry is not None and not self._caller.readonly:
                     store.try_expire(self._caller, encoded)
@@ -312,7 +312,8 @@ cdef class Block:
         if self.transaction is not None:
             raise RuntimeError("call transact() again for each with statement")
         while self.transaction is None:
-            transaction = new_transaction(self.handle.writable_store(), self.handle._caller, False, True)
+            store = self.handle.writable_store()
+            transaction = new_transaction(store, self.handle._caller, False, True)
             try:
                 transaction.start()
                 self.transaction = transaction
@@ -347,7 +348,7 @@ def load_many(Reading reading not None, list keys not None):
 
 
 def put_if(Transaction transaction not None, bytes key not None, Entry entry, int condition):
-    if condition != ALWAYS and (condition == IF_PRESENT) != (transaction.get(key, False) is not None):
+    if condition != ALWAYS and (condition == IF_ABSENT) != (transaction.get(key, False) is None):
         return False
     transaction.put(key, entry)
     return True

@@ -41,7 +41,9 @@ class Hashes(Base):
         self._count(value is not _MISSING)
         return default if value is _MISSING else value
 
-    def hmget(self, key: Hashable, fields: Iterable[Hashable] | Hashable, *more: Hashable) -> list[Any]:
+    def hmget(
+        self, key: Hashable, fields: Iterable[Hashable] | Hashable, *more: Hashable
+    ) -> list[Any]:
         """The values of some fields, with None for each that is absent."""
         encoded = encode_key(key)
         is_one = isinstance(fields, str | bytes) or not isinstance(fields, Iterable)

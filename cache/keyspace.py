@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from spillcache import kinds, lookup
 from spillcache.encodings.entry import Entry, anchor_key, part_key
-from spillcache.encodings.errors import UnsupportedType, Unreadable
+from spillcache.encodings.errors import Unreadable, UnsupportedType
 from spillcache.encodings.keys import decode_key, encode_key
 from spillcache.fields import Fields
 from spillcache.hashes import Hashes

@@ -68,14 +68,15 @@ cdef class Store:
         if entry.locator.segment or self.spills(entry):
             if size > limit // 4:
                 raise ValueTooLarge(
-                    f"a value of {size:,} bytes is over a quarter of flash_limit ({limit:,} bytes); "
-                    "raise flash_limit or split the value"
+                    f"a value of {size:,} bytes is over a quarter of flash_limit "
+                    f"({limit:,} bytes); raise flash_limit or split the value"
                 )
             check_ram_size(self, len(key))
             if not self.flash.accepts(&entry.locator):
                 self.flash.settle(entry)
                 # One segment is kept free, for cleaning to move values into.
-                self.flash.append(key, entry, limit - self.header.config.segment_size, caller.timeout)
+                limit -= self.header.config.segment_size
+                self.flash.append(key, entry, limit, caller.timeout)
         else:
             check_ram_size(self, len(key) + size)
         return 0
@@ -129,7 +130,8 @@ cdef class Store:
         cdef View view
         cdef uint64_t size
         cdef int outcome
-        cdef bint expired = look_up(region, key, len(key), &found) and has_expired(&found.view, now_ms)
+        look_up(region, key, len(key), &found)
+        cdef bint expired = found.present and has_expired(&found.view, now_ms)
         cdef bint holds = condition == ALWAYS or (condition == IF_PRESENT) == (
             found.present and not expired
         )

@@ -78,7 +78,7 @@ cdef class Reading(Batch):
             raise Broken(owner) from None
 
     cdef bint is_current(self) except -1:
-        """Whether no collection that was read in parts has changed: each change revises its root."""
+        """Whether the collections that were read in parts are unchanged, as their roots tell."""
         cdef Entry entry
         if self.roots is not None:
             for key, value in self.roots:

@@ -74,9 +74,10 @@ cdef bint find_pair(bytes listpack, bytes field, Pair* pair) except -1:
     while here < end:
         following = parse(parse(here, end, &name), end, &value)
         # Fields tend to share their start, so the last byte tells most of them apart.
-        if name.size == size and (
-            not size
-            or (name.payload[size - 1] == wanted[size - 1] and not memcmp(name.payload, wanted, size))
+        if (
+            name.size == size
+            and (not size or name.payload[size - 1] == wanted[size - 1])
+            and not memcmp(name.payload, wanted, size)
         ):
             pair[0] = Pair(here - start, following - start, rank, value)
             return True

@@ -116,9 +116,11 @@ def _listing(directory: Directory) -> dict[str, int]:
 
 
 def seal(storage: Storage, base: int, tail: int) -> dict[str, Any] | None:
-    """What will show that the RAM file is as the last process left it. None if it cannot be kept."""
+    """What will show that the RAM file is as the last process left it, if it can be kept."""
     region = storage.region
-    if region.memory.file is None or not tail == storage.writer.tail_hint == region.mark(Mark.SYNCED):
+    if region.memory.file is None or not tail == storage.writer.tail_hint == region.mark(
+        Mark.SYNCED
+    ):
         return None
     return {
         "layout": regions.LAYOUT_VERSION,

@@ -81,13 +81,15 @@ class Directory(Folder):
         except FileNotFoundError:
             return 0
         except OSError as error:
-            raise failure(error.errno, "stat", f"{self.path}/{name}") from None
+            raise failure(error.errno or errno.EIO, "stat", f"{self.path}/{name}") from None
 
     def create(self, name: str) -> File:
         """A new file with the cache's permissions and the directory's owner."""
         path = f"{self.path}/{name}"
         flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
-        file = File(perform("create", path, os.open, name, flags, 0o600, dir_fd=self.handle.fd), path)
+        file = File(
+            perform("create", path, os.open, name, flags, 0o600, dir_fd=self.handle.fd), path
+        )
         self._hand_over(file)
         return file
 
@@ -161,7 +163,7 @@ class Directory(Folder):
             del _lock_owners[identity]
             return False
         except OSError as error:
-            raise failure(error.errno, "lock", self.path) from None
+            raise failure(error.errno or errno.EIO, "lock", self.path) from None
         return True
 
 

@@ -24,7 +24,9 @@ class Load:
         self._directory = storage.directory
         self._replay = Replay(storage.flash)
         # Without a watermark nothing is cut for a bad flash record, which may have been retired.
-        self._watermark = survey.record.watermark if survey.has_catalog or survey.is_new else _UNKNOWN
+        self._watermark = (
+            survey.record.watermark if survey.has_catalog or survey.is_new else _UNKNOWN
+        )
         self.journals = self._directory.ids("journal")
         self.damage: list[str] = []
         self.snapshot_start = FIRST_POSITION
@@ -157,7 +159,9 @@ class Load:
         """A part that is present is current, so a collection is whole if none is missing."""
         replay = self._replay
         collections = {
-            key: int.from_bytes(key[1:9], "little") if key[:1] == _PART_PREFIX else entry.collection_id
+            key: int.from_bytes(key[1:9], "little")
+            if key[:1] == _PART_PREFIX
+            else entry.collection_id
             for key in replay.keys(dangling=False)
             if (entry := replay.get(key))
         }

@@ -78,7 +78,7 @@ static inline void sc_crash_point(const char *name) {
         kill(getpid(), SIGKILL);
 }
 #else
-#define sc_crash_point(name) ((void)0)
+#define sc_crash_point(name) ((void)(name))
 #endif
 
 #endif

@@ -172,7 +172,7 @@ cdef struct Header:
     Books books
     Books before
     Hints hints
-    uint64_t hole_bits[HOLE_CLASSES // 64]
+    uint64_t hole_bits[4]   # which classes have a hole
     uint32_t holes[HOLE_CLASSES]
     Line apart_too
     Line stripes[STRIPES]         # a version each, odd while a writer is in the stripe

@@ -90,7 +90,8 @@ cdef class Replay:
             while walked < size:
                 parse_record(start + offset + walked, size - walked, &record)
                 if record.action == END:
-                    return offset, record.next_position if record.next_position > base + offset else 0
+                    is_ahead = record.next_position > base + offset
+                    return offset, record.next_position if is_ahead else 0
                 self.apply(&record, base + offset)
                 walked += record.size
             offset += size
@@ -127,7 +128,8 @@ cdef class Replay:
         cdef Locator locator
         while walked < size:
             parse_record(frame + walked, size - walked, &record)
-            if record.action == PUT and record.entry.flags & ON_FLASH and well_formed(&record.entry):
+            is_put = record.action == PUT and well_formed(&record.entry)
+            if is_put and record.entry.flags & ON_FLASH:
                 locator = read_locator(record.entry.value)
                 if self.flash.read(record.entry.key, record.entry.key_size, &locator) is None:
                     return False

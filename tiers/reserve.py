@@ -24,7 +24,9 @@ def refill(storage: Storage, growth: int) -> None:
 def put_back(storage: Storage, growth: int) -> None:
     """As `refill`, for the one who spent the reserve on a snapshot."""
     ram_limit: int = storage.setting("ram_limit")
-    wanted = min(snapshot_size(storage) + growth, ram_limit * 15 // 16) + min(ram_limit // 16, 1 << 16)
+    wanted = min(snapshot_size(storage) + growth, ram_limit * 15 // 16) + min(
+        ram_limit // 16, 1 << 16
+    )
     file = storage.directory.open_or_create(RESERVE)
     size = file.size()
     if size > wanted:

@@ -1,4 +1,4 @@
-"""Keeps the journal within its share of the disk: new files, and the snapshots that free old ones."""
+"""Keeps the journal within its share of the disk: new files, and snapshots to free the old."""
 
 import errno
 from contextlib import suppress
@@ -128,7 +128,7 @@ def extend_journal(storage: Storage, frame_size: int, removes: bool, timeout: fl
     least = max(least_size(storage), -(-(frame_size * 8 // 7 + 2 * HEADER_SIZE) // _PAGE) * _PAGE)
     with storage.duties.claim(Duty.JOURNAL, timeout):
         if storage.writer.journal_extent(timeout)[0] != old_base:
-            return
+            return None
         used = _on_disk(storage)
         room = (limit - least_size(storage) - used) // _PAGE * _PAGE  # a snapshot starts one more
         size = max(least, min(used if frame_size else 0, limit // 8, room) // _PAGE * _PAGE)

@@ -37,7 +37,9 @@ _REWRITE_STEP = 1 << 18
 class Storage:
     """What the slow work on a cache's files starts from."""
 
-    def __init__(self, directory: Directory, identity: Identity, region: Region, token: int) -> None:
+    def __init__(
+        self, directory: Directory, identity: Identity, region: Region, token: int
+    ) -> None:
         self.directory = directory
         self.identity = identity
         self.region = region

@@ -1,4 +1,4 @@
-"""A first look at a directory that no process has open: whose files these are, and how far synced."""
+"""A first look at a directory that no process has open: whose files, and how far synced."""
 
 import os
 from typing import Any, NamedTuple
@@ -50,4 +50,6 @@ def survey(directory: Directory) -> Survey:
 
 def _settings(header: Header) -> dict[str, Any]:
     settings = header.details.get("settings")
-    return settings if isinstance(settings, dict) and isinstance(settings.get("serial"), int) else {}
+    return (
+        settings if isinstance(settings, dict) and isinstance(settings.get("serial"), int) else {}
+    )

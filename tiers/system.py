@@ -68,7 +68,7 @@ class Posix:
 
 
 class Linux(Posix):
-    """Tells who is attached by locks on bytes of the directory itself, so no file can go missing."""
+    """Tells who is attached by locks on bytes of the directory itself: no file can go missing."""
 
     has_shared_memory = True
     _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid

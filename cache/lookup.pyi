@@ -1,0 +1,8 @@
+from spillcache.caller import Caller
+from spillcache.encodings.entry import Entry
+from spillcache.store import Store
+
+def scan(
+    store: Store, caller: Caller, cursor: int, buckets: int
+) -> tuple[int, list[tuple[bytes, Entry]]]: ...
+def count_keys(store: Store, caller: Caller) -> int: ...
