@@ -1,7 +1,36 @@
+import pytest
 from hypothesis import HealthCheck, settings
+
+from spillcache import Cache
+from tests.clock import Clock
+
+pytest.register_assert_rewrite("tests.cache.machine")
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(
     "spillcache", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
+# For `pytest --hypothesis-profile=long --timeout=0`: many more examples, and new ones each time.
+settings.register_profile(
+    "long", settings.get_profile("spillcache"), derandomize=False, max_examples=2000
+)
 settings.load_profile("spillcache")
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def open_cache(tmp_path):
+    """Opens handles, on one directory unless given another name, and closes them afterwards."""
+    handles = []
+
+    def open_cache(name="cache", **named):
+        handles.append(Cache(tmp_path / name, **named))
+        return handles[-1]
+
+    yield open_cache
+    for handle in handles:
+        handle.close()
