@@ -1,0 +1,99 @@
+"""The one check of a cache's integrity: its RAM tier, its files, and that the two agree."""
+
+from spillcache.base import Base, PathLike, directory_path
+from spillcache.encodings.errors import SettingError
+from spillcache.settings import Options, Settings
+from spillcache.stored_settings import SettingsRecord
+from spillcache.tiers import audit, backing, recovery
+from spillcache.tiers.directory import Directory
+from spillcache.tiers.file import file_name
+from spillcache.tiers.findings import Finding, user_keys
+from spillcache.tiers.storage import Storage
+from spillcache.tiers.survey import read_header, survey
+
+__all__ = ["Finding", "check", "check_files"]
+
+_PRIVATE_TOKEN = 1 << 16
+
+
+def check(cache: Base) -> list[Finding]:
+    """All that is wrong with an open cache. An empty list means that it is sound.
+
+    The files are replayed into private memory, as a recovery would, and compared with the RAM
+    tier. That takes as much memory again, and writers wait meanwhile. Nothing is changed.
+    """
+    return cache._retrying(lambda: _check_live(cache._engine().storage, cache._caller.timeout))
+
+
+def check_files(directory: PathLike, timeout: float = Options.timeout) -> list[Finding]:
+    """All that is wrong with the files of a cache that no process has open. Nothing is changed."""
+    folder = Directory(directory_path(directory), True, Settings.mode)
+    with folder.locked(timeout):
+        if folder.system.has_peers(folder):
+            raise SettingError(
+                f"a process has {folder.path} open; open it with readonly=True and use check()"
+            )
+        replayed, findings = _replay(folder, timeout)
+        return findings + _check_flash(replayed, timeout)
+
+
+def _check_live(live: Storage, timeout: float) -> list[Finding]:
+    writer = live.writer
+    if writer.holds_gate():
+        raise SettingError("check() sees only what is committed, so call it outside transact()")
+    folder = Directory(live.directory.path, True, Settings.mode)
+    try:
+        writer.close_gate(timeout)
+        findings = _check_region(live, timeout)
+        if findings:  # its entries cannot be relied on to say what the files should hold
+            return findings
+        with folder.locked(timeout):
+            replayed, findings = _replay(folder, timeout, live.region.ram_used)
+        differing = audit.missing_from(writer, replayed.writer, timeout)
+        differing += audit.missing_from(replayed.writer, writer, timeout)
+        if differing:
+            problem = "the files would not give back what the RAM tier holds"
+            findings.append(Finding(problem, keys=user_keys(differing)))
+        return findings + _check_flash(live, timeout)
+    finally:
+        if writer.holds_gate():
+            writer.open_gate()
+
+
+def _check_region(storage: Storage, timeout: float) -> list[Finding]:
+    return [
+        Finding(f"in the RAM tier, {problem}", None, offset, user_keys([key] if key else []))
+        for problem, offset, key in audit.audit_region(storage.writer, timeout)
+    ]
+
+
+def _replay(folder: Directory, timeout: float, room: int = 0) -> tuple[Storage, list[Finding]]:
+    """A private region that holds what the files do, and the damage that was met on the way."""
+    found = survey(folder)
+    if found.is_new:
+        raise SettingError(f"{folder.path} holds no cache")
+    record = SettingsRecord.of(found.record.settings)
+    room = max(room, record.current["ram_limit"])
+    region = backing.create(folder, "auto", room, found.record.identity)
+    settings = record.current | {"ram_limit": region.capacity, "eviction": "none"}
+    region.configure(Settings(**settings), record.pack())
+    storage = Storage(folder, found.record.identity, region, _PRIVATE_TOKEN)
+    loaded = recovery.load(storage, found, raises_damage=False, resumes_flash=False)
+    findings = [item if isinstance(item, Finding) else Finding(item) for item in loaded.damage]
+    return storage, findings + _check_region(storage, timeout)
+
+
+def _check_flash(storage: Storage, timeout: float) -> list[Finding]:
+    """Check the header of every segment that is in use, and every live record."""
+    directory, findings = storage.directory, []
+    for segment in storage.flash.segments():
+        name = file_name("flash", segment.number)
+        if segment.live and (file := directory.open(name)):
+            header = read_header(directory, file)
+            if not header or header[:2] != (storage.identity, segment.number):
+                findings.append(Finding(f"the header of {file.path} is damaged", name, 0))
+    for number, offset, key in sorted(audit.bad_records(storage.flash, timeout)):
+        name = file_name("flash", number)
+        problem = f"the record at offset {offset} of {directory.path}/{name} is damaged"
+        findings.append(Finding(problem, name, offset, user_keys([key])))
+    return findings

@@ -1,0 +1,32 @@
+"""What a check of the files or of the region has to report."""
+
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from spillcache.encodings.errors import Unreadable
+from spillcache.encodings.keys import decode_key
+
+
+class Finding(NamedTuple):
+    """One thing that is wrong."""
+
+    problem: str
+    file: str | None = None
+    """The file's name in the cache's directory, or None if no one file is at fault."""
+    offset: int | None = None
+    """In that file, or else in the RAM tier's heap."""
+    keys: tuple[Hashable, ...] = ()
+    """The keys affected, as far as they can be known."""
+
+    def __str__(self) -> str:
+        return self.problem
+
+
+def user_keys(encoded: Iterable[bytes]) -> tuple[Hashable, ...]:
+    """The keys as a caller wrote them, once each, less the engine's own."""
+    keys = []
+    for key in dict.fromkeys(encoded):
+        with suppress(Unreadable):
+            keys.append(decode_key(key))
+    return tuple(keys)
