@@ -7,8 +7,9 @@ from spillcache.encodings.entry cimport FIRST_COLLECTION, new_entry
 from spillcache.encodings.keys cimport encode_key
 from spillcache.encodings.values cimport Kind
 from spillcache.store cimport ALWAYS, IF_ABSENT, IF_PRESENT
-from spillcache.tiers.machine cimport fetch_add
-from spillcache.tiers.region cimport Mark
+from spillcache.tiers.index cimport home_of
+from spillcache.tiers.machine cimport fetch_add, prefetch
+from spillcache.tiers.region cimport Mark, hash_key
 from spillcache.transaction cimport Reading, Transaction, enclosing, new_reading, new_transaction
 
 from spillcache.encodings.errors import (
@@ -166,8 +167,10 @@ cdef class Handle:
 
     cdef bint put(self, key, value, expire, tag, Condition condition) except -1:
         cdef bytes encoded = encode_key(key)
-        cdef Entry entry = self.entry_for(self.writable_store(), encoded, value, expire, tag)
-        return self.write(encoded, entry, condition)
+        cdef Store store = self.writable_store()
+        # The bucket arrives while the value is encoded and the lock taken.
+        prefetch(home_of(store.region, hash_key(store.region, encoded, len(encoded))))
+        return self.write(encoded, self.entry_for(store, encoded, value, expire, tag), condition)
 
     cdef Entry entry_for(self, Store store, bytes key, value, expire, tag):
         cdef int64_t deadline = 0

@@ -10,7 +10,11 @@ cdef bytes value_of(Store store, bytes key, Entry entry)
 
 
 cdef inline void count(Store store, bint hit) noexcept:
-    fetch_add(store.counters + (not hit), 1)
+    # An atomic add would keep the processor from starting on the next call's cache misses.
+    if store.owns_counters:
+        store.counters[not hit] += 1
+    else:
+        fetch_add(store.counters + (not hit), 1)
 
 
 cdef inline bint is_live(Store store, Caller caller, Entry entry) except -1:

@@ -28,6 +28,7 @@ cdef class Store:
     cdef readonly bint is_private
     cdef Batch transaction  # the innermost one of this process
     cdef uint64_t* counters
+    cdef bint owns_counters
     cdef object cached_settings
     cdef uint64_t cached_version
 

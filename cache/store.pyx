@@ -10,7 +10,7 @@ from spillcache.encodings.entry cimport (
 )
 from spillcache.encodings.unsigned cimport get_uint
 from spillcache.tiers cimport compactor, heap, index, table
-from spillcache.tiers.machine cimport crash_point, fetch_add
+from spillcache.tiers.machine cimport crash_point, fetch_add, swap_if
 from spillcache.tiers.region cimport COUNTER_LINES, S3_FIFO, Mark, begin
 from spillcache.tiers.table cimport look_up
 
@@ -22,6 +22,7 @@ cdef enum:
     REFUSED
     WRITTEN
     AGAIN
+    COUNTER_OWNER = 2   # the word after a line's hits and misses
     TIDY_STEPS = 4      # a writer's share of resizing and compacting
     MAX_ATTEMPTS = 200  # each needs another writer to have taken the room that was just made
 
@@ -41,7 +42,14 @@ cdef class Store:
         self.region = flash.region
         self.header = flash.header
         self.is_private = is_private
-        self.counters = self.header.counters[(self.writer.token >> 16) % COUNTER_LINES].words
+        # The first line is for the processes that find every other one taken.
+        for line in reversed(range(COUNTER_LINES)):
+            self.counters = self.header.counters[line].words
+            owner = self.counters[COUNTER_OWNER]
+            if line and not (owner and self.writer.is_alive(owner)):
+                if swap_if(&self.counters[COUNTER_OWNER], owner, self.writer.token):
+                    self.owns_counters = True
+                    break
 
     cpdef settings(self):
         if self.cached_version != self.header.config.version:

@@ -2,7 +2,7 @@ from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcmp
 
 from spillcache.encodings.entry cimport View, parse
-from spillcache.tiers.machine cimport bit_length, lowest_bit, match_tags, swap_bytes
+from spillcache.tiers.machine cimport bit_length, lowest_bit, match_tags, prefetch, swap_bytes
 from spillcache.tiers.region cimport (
     BUCKETS, CLOCKS, HEAP, OVERFLOW, OVERFLOW_CLOCKS, Region, block_at
 )
@@ -89,6 +89,7 @@ cdef inline bint find(
             place.bucket = bucket
             place.slot = lowest_bit(candidates)
             place.reference = (<const volatile uint32_t*>bucket.references)[place.slot]
+            prefetch(block_at(region, place.reference) + 40)  # half of all entries cross a line
             if (
                 view_at(region, place.reference, view)
                 and view.key_size == key_size

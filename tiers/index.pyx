@@ -5,7 +5,7 @@ Lookup is in index.pxd. All that changes the index here happens within a change 
 
 from libc.string cimport memcpy, memset
 
-from spillcache.tiers.machine cimport crash_point, prefetch
+from spillcache.tiers.machine cimport crash_point
 from spillcache.tiers.region cimport STRIPES, enter_stripe, hash_key, save, set_word
 
 
