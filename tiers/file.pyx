@@ -31,12 +31,19 @@ cdef enum:
 cdef int page_shift = bit_length(os.sysconf("SC_PAGE_SIZE")) - 1
 cdef uint8_t zeros[FILL_SIZE]
 cdef object hook = None
+cdef object write_watcher = None
 
 
 def set_hook(function):
     """Have `function(action, path)` called before each I/O call. It may raise OSError."""
     global hook
     hook = function
+
+
+def set_write_watcher(function):
+    """Have `function(path, offset, size)` called after each plain write that succeeds."""
+    global write_watcher
+    write_watcher = function
 
 
 cpdef announce(str action, str path):
@@ -155,6 +162,8 @@ cdef class File:
             error = write_all(self.fd, offset, source, size)
         if error:
             raise failure(error, "write", self.path)
+        if write_watcher is not None:
+            write_watcher(self.path, offset, size)
         return 0
 
     cdef int write_zeros(self, uint64_t offset, uint64_t size) except -1:

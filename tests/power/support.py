@@ -1,0 +1,90 @@
+"""What the tests of files share."""
+
+import logging
+import os
+import random
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest import mock
+
+from spillcache import integrity, upkeep
+from spillcache.tiers import file
+from spillcache.tiers.duties import Duties
+
+_tick = upkeep.tick
+
+
+def scratch():
+    """A temporary directory, in memory where there is such a place: real syncs add nothing."""
+    place = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    return tempfile.TemporaryDirectory(prefix="spillcache-test-", dir=place)
+
+
+@contextmanager
+def repeatable(seed):
+    """Take chance and time out of the engine. Upkeep then happens only through `tick`."""
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch("os.urandom", random.Random(seed).randbytes))
+        stack.enter_context(mock.patch.object(upkeep, "tick", lambda *arguments: False))
+        stack.enter_context(mock.patch.object(Duties, "is_my_turn", lambda *arguments: False))
+        yield
+
+
+def tick(cache):
+    """One round of upkeep, with every periodic duty due."""
+    with mock.patch.object(Duties, "is_my_turn", lambda *arguments: True):
+        _tick(cache._engine(), cache._caller, 1)
+
+
+@contextmanager
+def hooked(hook, write_watcher=None):
+    file.set_hook(hook)
+    file.set_write_watcher(write_watcher)
+    try:
+        yield
+    finally:
+        file.set_hook(None)
+        file.set_write_watcher(None)
+
+
+@contextmanager
+def logged():
+    """Collect the error messages of spillcache's log, and print nothing."""
+    messages = []
+    handler = logging.Handler(logging.ERROR)
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logger = logging.getLogger("spillcache")
+    logger.addHandler(handler)
+    try:
+        yield messages
+    finally:
+        logger.removeHandler(handler)
+
+
+def drop(cache):
+    """Leave the files as a killed process would: nothing is synced, sealed or tidied."""
+    if (run := cache._attachment._run) is not None:
+        run.engine.leave()
+    cache.close()
+
+
+def contents(cache):
+    return dict(cache.items())
+
+
+def files_in(directory):
+    return {path.name: path.read_bytes() for path in sorted(Path(directory).iterdir())}
+
+
+def lay_out(directory, files):
+    directory = Path(directory)
+    directory.mkdir(0o700)
+    for name, data in files.items():
+        (directory / name).write_bytes(data)
+    return directory
+
+
+def assert_sound(cache):
+    findings = integrity.check(cache)
+    assert not findings, findings

@@ -1,0 +1,205 @@
+"""Random calls on a cache, and the states that the cache may be found in afterwards."""
+
+from dataclasses import dataclass, field
+
+from spillcache import StorageError
+from tests.power.support import tick
+
+_KEYS = [f"key{number}" for number in range(70)]
+_HASHES = [f"hash{number}" for number in range(4)]
+_SIZES = (8, 8, 8, 60, 60, 200, 700, 700, 3000, 3000, 7000, 14_000)
+
+
+def random_settings(rng, durability, ram_backing):
+    """Limits so small that a hundred calls rotate, snapshot, compact and evict."""
+    return {
+        "durability": durability,
+        "ram_backing": ram_backing,
+        "ram_limit": "256KiB",
+        "flash_limit": rng.choice(("256KiB", "256KiB", "2MiB")),
+        "inline_limit": rng.choice((32, 256, 256, 3500)),
+        "max_entries": rng.choice((None, None, 25)),
+        "hash_max_listpack_entries": 8,
+    }
+
+
+@dataclass
+class Step:
+    """One call."""
+
+    name: str
+    state: dict
+    """What the cache held after it."""
+    evicted: set = field(default_factory=set)
+    """The keys that it evicted. Each is a write of its own, before the call's."""
+    refused: dict | None = None
+    """If it failed, what it would have left. A failed sync may have written it all the same."""
+
+
+class History:
+    def __init__(self, state):
+        self.steps = [Step("open", state)]
+        self.synced = 0
+        """The last step that is promised to outlive a power loss."""
+
+    @property
+    def latest(self):
+        return len(self.steps) - 1
+
+    def sync(self):
+        self.synced = self.latest
+
+    def allows(self, found, first, last):
+        """Whether `found` is the state at some instant from step `first` to step `last`."""
+        for number in range(first, min(last, self.latest) + 1):
+            step = self.steps[number]
+            if found in (step.state, step.refused):
+                return True
+            if number > first:
+                before = self.steps[number - 1].state
+                kept = {k: v for k, v in before.items() if k in found or k not in step.evicted}
+                if found == kept:
+                    return True
+        return False
+
+    def describe(self, found, first, last):
+        """How `found` differs from the step that it is most like."""
+
+        def differing(number):
+            state = self.steps[number].state
+            return sorted(k for k in found.keys() | state.keys() if found.get(k) != state.get(k))
+
+        nearest = min(range(len(self.steps)), key=lambda number: len(differing(number)))
+        return (
+            f"found no state from step {first} to {last}; the nearest is step {nearest} "
+            f"({self.steps[nearest].name}), which differs in {differing(nearest)}"
+        )
+
+
+class Workload:
+    """Each call is a method that changes `state` as it should change the cache, and then does."""
+
+    def __init__(self, cache, rng, history):
+        self.cache = cache
+        self.history = history
+        self._rng = rng
+        self._durability = cache.settings.durability
+        self._evictions = cache.stats().evictions
+
+    def step(self, name=None):
+        """Make a call. Returns the StorageError that it ended in, if any."""
+        name = name or self._rng.choices(list(_WEIGHTS), list(_WEIGHTS.values()))[0]
+        before = self.history.steps[-1].state
+        step, error = Step(name, dict(before)), None
+        try:
+            syncs = getattr(self, f"_{name}")(step.state)
+        except StorageError as raised:
+            step.state, step.refused, error, syncs = dict(before), step.state, raised, False
+        evictions = self.cache.stats().evictions
+        if evictions != self._evictions:
+            step.evicted = before.keys() - set(self.cache)
+            lost = step.state.keys() - set(self.cache)
+            assert len(lost) <= evictions - self._evictions, f"{name} lost {lost}"
+            for state in (step.state, step.refused or {}):
+                for key in lost:
+                    state.pop(key, None)
+            self._evictions = evictions
+        self.history.steps.append(step)
+        if syncs or (self._durability == "always" and not error and self._wrote(step, before)):
+            self.history.sync()
+        return error
+
+    def _wrote(self, step, before):
+        return step.state != {key: before[key] for key in before.keys() - step.evicted}
+
+    def _value(self, sizes=_SIZES):
+        return self._rng.randbytes(self._rng.choice(sizes))
+
+    def _set(self, state, sizes=_SIZES):
+        key = self._rng.choice(_KEYS)
+        state[key] = self._value(sizes)
+        self.cache.set(key, state[key], expire=self._rng.choice((None, 10**6)))
+
+    def _set_large(self, state):
+        self._set(state, (self.cache.settings.flash_limit // 12,))
+
+    def _delete(self, state):
+        key = self._rng.choice(sorted(state) or _KEYS)
+        state.pop(key, None)
+        self.cache.delete(key)
+
+    def _incr(self, state):
+        state["counter"] = state.get("counter", 0) + 1
+        self.cache.incr("counter")
+
+    def _touch(self, state):
+        self.cache.touch(self._rng.choice(sorted(state) or _KEYS), 10**7)
+
+    def _get(self, state):
+        for key in self._rng.sample(_KEYS, 10):
+            assert self.cache.get(key) == state.get(key)
+
+    def _hset(self, state):
+        key = self._rng.choice(_HASHES)
+        sizes = self._rng.choice(((8,), (8,), (8, 8, 8, 40, 600)))
+        names = self._rng.sample(range(80), self._rng.choice((1, 1, 3, 20)))
+        fields = {name: self._value(sizes) for name in names}
+        state[key] = state.get(key, {}) | fields
+        self.cache.hset(key, mapping=fields)
+
+    def _hdel(self, state):
+        key = self._rng.choice(_HASHES)
+        fields = state.pop(key, {})
+        names = self._rng.sample(sorted(fields), min(len(fields), self._rng.choice((1, 4, 40))))
+        if kept := {name: fields[name] for name in fields if name not in names}:
+            state[key] = kept
+        self.cache.hdel(key, *names or [0])
+
+    def _transact(self, state):
+        *written, deleted = self._rng.sample(_KEYS, 5)
+        values = {key: self._value(_SIZES[:-3]) for key in written}
+        state.update(values)
+        state.pop(deleted, None)
+        with self.cache.transact():
+            self.cache.set_many(values)
+            self.cache.delete(deleted)
+
+    def _clear(self, state):
+        state.clear()
+        self.cache.clear()
+
+    def _compact(self, state):
+        self.cache.compact()
+
+    def _configure(self, state):
+        self.cache.configure(eviction_samples=self._rng.randrange(2, 20))
+
+    def _sync(self, state):
+        self.cache.sync()
+        return True
+
+    def _tick(self, state):
+        if self._durability != "never":  # what the tick itself evicts comes after its sync
+            latest = self.history.latest
+            tick(self.cache)
+            self.history.synced = latest
+        else:
+            tick(self.cache)
+
+
+_WEIGHTS = {
+    "set": 100,
+    "set_large": 4,
+    "delete": 20,
+    "incr": 6,
+    "touch": 4,
+    "get": 6,
+    "hset": 30,
+    "hdel": 12,
+    "transact": 16,
+    "clear": 1,
+    "compact": 2,
+    "configure": 1,
+    "sync": 3,
+    "tick": 5,
+}
