@@ -79,8 +79,7 @@ def _replay(folder: Directory, timeout: float, room: int = 0) -> tuple[Storage, 
     region.configure(Settings(**settings), record.pack())
     storage = Storage(folder, found.record.identity, region, _PRIVATE_TOKEN)
     loaded = recovery.load(storage, found, raises_damage=False, resumes_flash=False)
-    findings = [item if isinstance(item, Finding) else Finding(item) for item in loaded.damage]
-    return storage, findings + _check_region(storage, timeout)
+    return storage, loaded.damage + _check_region(storage, timeout)
 
 
 def _check_flash(storage: Storage, timeout: float) -> list[Finding]:

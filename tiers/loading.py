@@ -1,11 +1,14 @@
 """Fills a new region from the snapshot and the journal. It reads the files and changes none."""
 
+import os
 from collections import Counter
 
 from spillcache.encodings.entry import anchor_key
 from spillcache.encodings.headers import HEADER_SIZE
 from spillcache.tiers import snapshot
+from spillcache.tiers.directory import CATALOG
 from spillcache.tiers.file import File, file_name
+from spillcache.tiers.findings import Finding, user_keys
 from spillcache.tiers.replay import Replay
 from spillcache.tiers.storage import Storage
 from spillcache.tiers.survey import Survey, read_header
@@ -28,7 +31,7 @@ class Load:
             survey.record.watermark if survey.has_catalog or survey.is_new else _UNKNOWN
         )
         self.journals = self._directory.ids("journal")
-        self.damage: list[str] = []
+        self.damage: list[Finding] = []
         self.snapshot_start = FIRST_POSITION
         self.snapshot_bytes = 0
         self.position = FIRST_POSITION
@@ -39,7 +42,8 @@ class Load:
         self.ends_cleanly = False
         """Whether there is nothing but zeros after `position` in its file."""
         if self._watermark == _UNKNOWN:
-            self.damage.append("the catalog is lost or damaged; the files' headers stand in for it")
+            problem = "the catalog is lost or damaged; the files' headers stand in for it"
+            self.damage.append(Finding(problem, CATALOG))
         self._load_snapshot()
         self._replay_journal()
         self._check_references()
@@ -60,7 +64,8 @@ class Load:
         if header and (header.identity, header.file_id) == (self._storage.identity, file_id):
             return header.details
         if is_synced:
-            self.damage.append(f"the header of {file.path} is damaged")
+            problem = f"the header of {file.path} is damaged"
+            self.damage.append(Finding(problem, os.path.basename(file.path), 0))
         return None
 
     def _load_snapshot(self) -> None:
@@ -74,16 +79,20 @@ class Load:
         if isinstance(entries, int) and 0 < entries <= self.snapshot_bytes // 4:
             self._replay.expect(entries)
         ends, positions, intact = [], [], 0
+        sound_until = HEADER_SIZE
         for chunk in snapshot.read_chunks(file, self._storage.identity.seed, start):
             self._replay.load_chunk(chunk.entries)
             ends += [chunk.start, chunk.end]  # the first closes a lost range, if there is one
             positions += [0, chunk.position]
             intact += chunk.end - chunk.start
+            if intact == chunk.end:
+                sound_until = chunk.next_offset
         self._replay.skip_before(ends, positions)
         self._watermark = max([self._watermark, start, *positions])
         if intact < snapshot.SCAN_END:
             lost = 1 - intact / snapshot.SCAN_END
-            self.damage.append(f"{file.path} is damaged; {lost:.2%} of its keys are lost")
+            problem = f"{file.path} is damaged; {lost:.2%} of its keys are lost"
+            self.damage.append(Finding(problem, file_name("snapshot", start), sound_until))
 
     def _replay_journal(self) -> None:
         while True:
@@ -93,10 +102,13 @@ class Load:
             resumed = self._next_intact_position()
             if resumed is None and self._watermark == _UNKNOWN:
                 return
-            self.damage.append(
+            problem = (
                 f"the journal of {self._directory.path} has a hole at position {self.position:#x}; "
                 "it may hide a delete, so all that was written before it is dropped"
             )
+            base = max((base for base in self.journals if base < self.position), default=0)
+            place = (file_name("journal", base), self.position - base) if base else (None, None)
+            self.damage.append(Finding(problem, *place))
             self._replay.forget()
             if resumed is None:
                 self.position = self._watermark
@@ -135,9 +147,9 @@ class Load:
     def _check_references(self) -> None:
         replay = self._replay
         if replay.malformed:
-            self.damage.append(f"{replay.malformed} malformed entries are dropped")
+            self.damage.append(Finding(f"{replay.malformed} malformed entries are dropped"))
         if replay.may_dangle and (keys := replay.keys(dangling=True)):
-            self.damage.append(f"{len(keys)} values are lost with missing or cut flash segments")
+            self._report_dangling(keys)
             for key in keys:
                 replay.delete(key)
         if self.damage or replay.dropped_for_room:
@@ -146,6 +158,18 @@ class Load:
             collection = int.from_bytes(key[1:], "little")
             if replay.get(key) and self._root_of(collection) is None:
                 replay.bury(collection)
+
+    def _report_dangling(self, keys: list[bytes]) -> None:
+        by_segment: dict[int, list[bytes]] = {}
+        for key in keys:
+            is_part = key[:1] == _PART_PREFIX
+            owner = self._root_of(int.from_bytes(key[1:9], "little")) if is_part else None
+            by_segment.setdefault(self._replay.segment_of(key), []).append(owner or key)
+        for number, owners in sorted(by_segment.items()):
+            name = file_name("flash", number)
+            problem = f"{len(owners)} values are lost with the missing or cut flash segment {name}"
+            size = self._directory.size_of(name)
+            self.damage.append(Finding(problem, name, size, user_keys(owners)))
 
     def _root_of(self, collection: int) -> bytes | None:
         if anchor := self._replay.get(anchor_key(collection)):

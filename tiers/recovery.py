@@ -33,7 +33,7 @@ def load(storage: Storage, survey: Survey, raises_damage: bool, resumes_flash: b
     region.recovering = True
     loaded = Load(storage, survey)
     if loaded.damage and raises_damage:
-        raise Damaged(f"{'; '.join(loaded.damage)} (if opened with on_damage='recover')")
+        raise Damaged(f"{'; '.join(map(str, loaded.damage))} (if opened with on_damage='recover')")
     for finding in loaded.damage:
         logger().error("%s", finding)
     if loaded.dropped_for_room:

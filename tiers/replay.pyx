@@ -256,6 +256,13 @@ cdef class Replay:
         cdef Found found
         return copy_entry(&found.view) if look_up(self.region, key, len(key), &found) else None
 
+    def segment_of(self, bytes key not None):
+        """The number of the flash segment that holds the value of `key`, or 0."""
+        cdef Found found
+        if look_up(self.region, key, len(key), &found) and found.view.flags & ON_FLASH:
+            return read_locator(found.view.value).segment
+        return 0
+
     def delete(self, bytes key not None):
         cdef Found found
         if look_up(self.region, key, len(key), &found):

@@ -27,6 +27,7 @@ class Chunk(NamedTuple):
     end: int
     position: int
     entries: memoryview
+    next_offset: int
 
 
 def _seed(cache_seed: int, file_id: int, offset: int) -> int:
@@ -70,7 +71,7 @@ def read_chunks(file: File, cache_seed: int, file_id: int) -> Iterator[Chunk]:
         if magic == _MAGIC and cursor <= first <= last and offset + _CHUNK.size + length <= size:
             chunk = window.read(offset, _CHUNK.size + length)
             if checksum(chunk[8:], _seed(cache_seed, file_id, offset)) == total:
-                yield Chunk(first, last + 1, position, chunk[_CHUNK.size :])
+                yield Chunk(first, last + 1, position, chunk[_CHUNK.size :], offset + len(chunk))
                 offset, cursor = offset + len(chunk), last + 1
                 continue
         found = bytes(window.read(offset + 9, _SEARCH_STEP)).find(_MAGIC)
