@@ -14,11 +14,14 @@ cdef class File:
     cdef readonly str path
     cdef uint8_t* mapping
     cdef uint64_t mapped_size
+    cdef uint64_t unmapped_size
     cdef bint writes_by_mapping
+    cdef bint is_retired       # set only outside the writer lock: closing then releases the GIL
     cdef uint8_t* resident     # one byte for each mapped page: whether it was lately in memory
 
     cdef int map(self, uint64_t size, bint writable) except -1
     cdef const uint8_t* in_memory(self, uint64_t offset, uint64_t size) noexcept
+    cdef void unmap_behind(self, uint64_t offset) noexcept
     cdef void forget_residency(self) noexcept
     cdef Py_ssize_t read_into(self, uint64_t offset, uint8_t* target, size_t size) except -1
     cdef int write_from(

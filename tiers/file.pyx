@@ -9,7 +9,8 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.errno cimport EINTR, errno
 from libc.stdlib cimport calloc, free
 from posix.mman cimport (
-    MADV_RANDOM, MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE, madvise, mmap, munmap
+    MADV_DONTNEED, MADV_RANDOM, MAP_FAILED, MAP_SHARED, PROT_READ, PROT_WRITE,
+    madvise, mmap, munmap,
 )
 from posix.unistd cimport close, ftruncate, pread, pwrite
 
@@ -27,6 +28,7 @@ cdef extern from "<sys/mman.h>" nogil:
 
 cdef enum:
     RESIDENCY_PAGES = 64  # asked about in one call
+    UNMAP_STEP = 1 << 19
 
 cdef int page_shift = bit_length(os.sysconf("SC_PAGE_SIZE")) - 1
 cdef uint8_t zeros[FILL_SIZE]
@@ -85,10 +87,12 @@ cdef class File:
         self.path = path
 
     def __dealloc__(self):
-        if self.mapping != NULL:
-            munmap(self.mapping, self.mapped_size)
         free(self.resident)
-        close(self.fd)
+        if self.is_retired:  # the last close of a removed file frees its pages and blocks
+            with nogil:
+                let_go(self.fd, self.mapping, self.mapped_size)
+        else:
+            let_go(self.fd, self.mapping, self.mapped_size)
 
     cdef int map(self, uint64_t size, bint writable) except -1:
         """Map the first `size` bytes, if the system will. Every caller can do without."""
@@ -127,6 +131,16 @@ cdef class File:
                 if not self.resident[page] & 1:
                     return NULL
         return self.mapping + offset
+
+    cdef void unmap_behind(self, uint64_t offset) noexcept:
+        """Now and then, drop the page table entries for what was written before `offset`.
+
+        Write-back would otherwise protect them one by one, interrupting this processor for each.
+        """
+        cdef uint64_t end = offset - offset % UNMAP_STEP
+        if end > self.unmapped_size:
+            madvise(self.mapping + self.unmapped_size, end - self.unmapped_size, MADV_DONTNEED)
+            self.unmapped_size = end
 
     cdef void forget_residency(self) noexcept:
         free(self.resident)
@@ -199,6 +213,12 @@ cdef class File:
                 error = errno if sync_data(self.fd) else 0
         if error:
             raise failure(error, "sync", self.path)
+
+
+cdef void let_go(int fd, uint8_t* mapping, uint64_t mapped_size) noexcept nogil:
+    if mapping != NULL:
+        munmap(mapping, mapped_size)
+    close(fd)
 
 
 cdef int write_all(int fd, uint64_t offset, const uint8_t* source, size_t size) noexcept nogil:

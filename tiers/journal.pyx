@@ -69,6 +69,7 @@ cdef class Journal:
             memcpy(self.file.mapping + offset + 8, frame.data + 8, frame.size - 8)
             crash_point("half-frame")
             memcpy(self.file.mapping + offset, frame.data, 8)
+            self.file.unmap_behind(offset)
         else:
             self.file.write_from(offset, frame.data, frame.size, False)
         return 0
@@ -92,7 +93,9 @@ cdef class Journal:
 
     cdef void drop_stale(self) noexcept:
         """Let go of a file that has ended. Not while a thread of this process holds the lock."""
-        if self.base != self.region.header.books.journal_base:
+        cdef File ended = self.file
+        if ended is not None and self.base != self.region.header.books.journal_base:
+            ended.is_retired = True
             self.file = None
 
 

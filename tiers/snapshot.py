@@ -1,5 +1,6 @@
 """Snapshot files: the entries in checksummed chunks, each a range of the index's scan order."""
 
+import mmap
 import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -16,7 +17,8 @@ _MAGIC = b"CHNK"
 # Checksum of all that follows it; magic; size of the entries; journal position; first and last
 # value of the range.
 _CHUNK = struct.Struct("<Q4sIQII")
-_BUFFER_SIZE = 1 << 22
+_LEAST_BUFFER = 1 << 18
+_LARGEST_BUFFER = 1 << 24
 _SEARCH_STEP = 1 << 20
 
 
@@ -34,16 +36,22 @@ def _seed(cache_seed: int, file_id: int, offset: int) -> int:
     return (cache_seed + (file_id << 20) + offset) % (1 << 64)
 
 
+def _pages(size: int) -> memoryview:
+    """Memory that goes back to the system when it is dropped, as the allocator's need not."""
+    return memoryview(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
+
+
 def write_chunks(
     writer: Writer, file: File, file_id: int, timeout: float, progress: Callable[[], None]
 ) -> int:
     """Write the region's entries after the file's header, while writers go on. Returns its size."""
-    buffer = memoryview(bytearray(min(_BUFFER_SIZE, writer.region.live_bytes + 4096)))
+    # Each round waits for the GIL, so a large snapshot needs large rounds to keep its pace.
+    buffer = _pages(min(max(writer.region.live_bytes // 32, _LEAST_BUFFER), _LARGEST_BUFFER))
     cursor, offset = 0, HEADER_SIZE
     while cursor < SCAN_END:
         chunks = copy_chunks(writer, cursor, buffer, _CHUNK.size, timeout)
         if not chunks:
-            buffer = memoryview(bytearray(2 * len(buffer)))
+            buffer = _pages(2 * len(buffer))
         used = 0
         for position, end, size in chunks:
             chunk = buffer[used : used + _CHUNK.size + size]
