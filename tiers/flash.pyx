@@ -126,6 +126,7 @@ cdef class FlashLog:
         put_uint(target + 8 + key_size, checksum, 8)
         if head is None:
             memcpy(target + 16 + key_size, value, size)
+            file.unmap_behind(locator.offset)
         else:
             try:
                 file.write_from(locator.offset, target, 16 + key_size, False)
@@ -314,6 +315,7 @@ cdef class FlashLog:
         """Close the files that are retired or ended, which frees their space on the disk."""
         for slot in range(SEGMENT_SLOTS):
             if self.numbers[slot] and segment_of(self.region, self.numbers[slot]) == NULL:
+                (<File>self.files[slot]).is_retired = True
                 self.numbers[slot] = 0
                 self.files[slot] = None
             elif self.numbers[slot] and forgets_residency:
