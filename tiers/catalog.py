@@ -15,10 +15,12 @@ from spillcache.encodings.headers import Identity, Versions, sealed, unpack_map,
 from spillcache.tiers.directory import CATALOG, Directory
 from spillcache.tiers.file import announce, failure, file_name
 from spillcache.tiers.forking import no_fork
+from spillcache.tiers.memory import return_freed_pages
 
 _KEY = b"catalog"
 _MAP_SIZE = 1 << 20
 _LMDB_MAJOR_VERSION = 0
+_LMDB_WRITER_MEMORY = 3 << 20  # its lists of free and dirty pages, whatever the file's size
 
 _in_use = False  # under `no_fork`, so true on entry only for a signal handler or a finalizer
 
@@ -120,3 +122,5 @@ def _access(directory: Directory, name: str, data: bytes | None) -> bytes | None
         raise StorageError(errno.EIO, f"cannot commit: {error}", path) from None
     finally:
         _in_use = was_in_use
+        if data is not None:
+            return_freed_pages(_LMDB_WRITER_MEMORY)

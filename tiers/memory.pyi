@@ -1,5 +1,7 @@
 from spillcache.tiers.file import File
 
+def return_freed_pages(size: int) -> None: ...
+
 class Memory:
     @property
     def size(self) -> int: ...

@@ -2,6 +2,7 @@
 
 cimport cython
 from libc.errno cimport errno
+from libc.stdlib cimport free, malloc
 from posix.mman cimport (
     MADV_DONTNEED, MAP_ANON, MAP_FAILED, MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE,
     madvise, mmap, munmap,
@@ -26,6 +27,18 @@ cdef extern from "machine.h" nogil:
     int shmdt(const void* address)
     int shmctl(int id, int command, shmid_ds* status)
     int allocate_blocks "sc_allocate"(int fd, uint64_t offset, uint64_t size)
+
+
+def return_freed_pages(size_t size):
+    """Give the system the pages of a block of `size` bytes that this thread has just freed.
+
+    The C allocator keeps them otherwise. `malloc_trim` would walk the whole application's heap.
+    """
+    cdef size_t page = os.sysconf("SC_PAGE_SIZE")
+    cdef size_t block = <size_t>malloc(size)
+    if block and size >= 2 * page:
+        madvise(<void*>(block + page - block % page), size - size % page - page, MADV_DONTNEED)
+    free(<void*>block)
 
 
 cdef os_error(int number):
