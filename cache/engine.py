@@ -7,7 +7,8 @@ from typing import Any
 
 from spillcache import chores
 from spillcache.caller import Caller
-from spillcache.encodings.errors import CacheFull, DiskFull, SpillcacheError
+from spillcache.encodings.errors import CacheFull, DiskFull, SpillcacheError, StorageError
+from spillcache.encodings.headers import SEGMENT_LIMIT
 from spillcache.flash_space import FlashSpace
 from spillcache.settings import Settings, format_size
 from spillcache.store import Store
@@ -35,6 +36,7 @@ class Engine:
         self.store = Store(storage.flash, membership is None)
         self.store.host = self
         self._membership = membership
+        self._first_retried_segment = SEGMENT_LIMIT
         self._address = backing.read_address(storage.directory) if membership is None else b""
 
     def is_usable(self) -> bool:
@@ -89,8 +91,16 @@ class Engine:
 
     def _free_disk(self, caller: Caller, pinned: object) -> bool:
         """Give the disk back what deletes have made garbage. True if there was any."""
+        flash = self.storage.flash
+        # A segment that the refused write has just made would be made again, and fill again.
+        ours, self._first_retried_segment = (
+            self._first_retried_segment,
+            self.storage.region.mark(Mark.NEXT_SEGMENT),
+        )
+        others = {row.number for row in flash.segments() if row.committed_at or row.number < ours}
         with suppress(DiskFull):
-            if FlashSpace(self.storage, self.store, caller, pinned).retire_empty(even_open=True):
+            FlashSpace(self.storage, self.store, caller, pinned).retire_empty(even_open=True)
+            if others - {row.number for row in flash.segments()}:
                 return True
             if rotation.frees_disk(self.storage):
                 self.snapshot(caller)
@@ -166,7 +176,10 @@ class Engine:
                 return
             if not directory.system.has_peers(directory, storage.writer.token):
                 if rotation.pays_at_close(storage):
-                    self.snapshot(caller)
+                    try:
+                        self.snapshot(caller)
+                    except StorageError as error:  # it is only for speed, and the sync is not
+                        logger().warning("no snapshot was taken at close: %s", error)
                 storage.sync(caller.timeout)
             elif storage.setting("durability") != "never":
                 storage.sync(caller.timeout)
@@ -175,7 +188,10 @@ class Engine:
                 extent = storage.writer.journal_extent(caller.timeout)
                 storage.writer.close()
                 is_last = not directory.system.has_peers(directory, storage.writer.token)
-                storage.write_catalog(backing.seal(storage, *extent) if is_last else None)
+                try:
+                    storage.write_catalog(backing.seal(storage, *extent) if is_last else None)
+                except DiskFull:  # a long seal needs more pages
+                    storage.write_catalog()
                 self.leave()
         finally:
             self.leave()

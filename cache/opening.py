@@ -2,24 +2,27 @@
 
 import os
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
 
 from spillcache.caller import Caller
-from spillcache.encodings.errors import SettingError, StorageError
+from spillcache.encodings.errors import DiskFull, SettingError, StorageError
 from spillcache.encodings.headers import Identity
 from spillcache.engine import Engine, log_changes
 from spillcache.settings import Settings
 from spillcache.stored_settings import SettingsRecord
-from spillcache.tiers import backing, recovery
-from spillcache.tiers.directory import Directory
+from spillcache.tiers import backing, recovery, reserve
+from spillcache.tiers.directory import RAM_FILE, Directory
 from spillcache.tiers.file import perform
+from spillcache.tiers.interruptions import Detached
 from spillcache.tiers.region import Region
 from spillcache.tiers.storage import Storage
 from spillcache.tiers.survey import survey
 
 # A dying process loses its memory before its locks, and an abandoned region's users need a tick.
 _PEERS_LEAVE_WITHIN = 1.0
+
+_Built = tuple[Engine, bool]
 
 
 def open_engine(path: str, caller: Caller, named: Mapping[str, Any], is_open: bool) -> Engine:
@@ -33,7 +36,9 @@ def open_engine(path: str, caller: Caller, named: Mapping[str, Any], is_open: bo
         region = _live_region(directory)
         if region is not None and not region.abandoned:
             return _joined(_storage(directory, region))
-        engine, has_changed = _build(directory, caller, named, is_open, region is None)
+        engine, has_changed = _with_room(
+            directory, lambda: _build(directory, caller, named, is_open, region is None)
+        )
     try:
         if not caller.readonly:
             engine.fit_limits(caller)
@@ -67,14 +72,30 @@ def _storage(directory: Directory, region: Region) -> Storage:
     return storage
 
 
+def _refuse(number: int) -> NoReturn:
+    raise Detached("the cache could not be opened")
+
+
 def _joined(storage: Storage) -> Engine:
     directory, token = storage.directory, storage.writer.token
     return Engine(storage, perform("lock", directory.path, directory.system.join, directory, token))
 
 
+def _with_room(directory: Directory, build: Callable[[], _Built]) -> _Built:
+    """Call `build`. On a full disk the old RAM file makes way for it, and then the reserve."""
+    while True:
+        try:
+            return build()
+        except DiskFull:
+            if directory.size_of(RAM_FILE):
+                directory.remove(RAM_FILE)
+            elif not reserve.spend(directory):
+                raise
+
+
 def _build(
     directory: Directory, caller: Caller, named: Mapping[str, Any], is_open: bool, is_alone: bool
-) -> tuple[Engine, bool]:
+) -> _Built:
     """Make the directory's region. Also says whether the stored settings have changed."""
     found = survey(directory)
     if found.is_new and directory.readonly:
@@ -91,6 +112,7 @@ def _build(
     settings = Settings(**new.current)
     # Large enough for what is stored, so that the policy chooses what a lowered limit costs.
     room = settings.ram_limit if found.is_new else max(settings.ram_limit, old.current["ram_limit"])
+    storage = None
     try:
         region = backing.create(directory, settings.ram_backing, room, found.record.identity)
         region.configure(Settings(**new.current | {"ram_limit": region.capacity}), new.pack())
@@ -104,6 +126,8 @@ def _build(
         recovery.prepare_files(storage, found, loaded)
         backing.announce(directory, region)
     except BaseException:
+        if storage is not None:
+            storage.flash.create_file = _refuse  # a cycle, which would keep the region's room
         backing.discard(directory)
         raise
     if not found.is_new:

@@ -11,11 +11,15 @@ from spillcache.encodings.errors import StorageError
 HEADER_SIZE = 1024
 FORMAT_VERSION = 1
 KNOWN_FEATURES = 0
+# No cache gets this far. A number beyond is damage, and those below leave room to count on.
+POSITION_LIMIT = 1 << 62
+SEGMENT_LIMIT = 1 << 39
 
 _MAGIC = b"SPILLCAC"
 # Magic, read version, write version, required features, UUID, file id, seed, size of the details.
 _FIXED = struct.Struct("<8sHHI16sQQI")
 _CHECKSUM_SIZE = 8
+_LARGEST_SETTINGS = 1600  # with the defaults for what they lack, they must fit the region
 
 
 class Identity(NamedTuple):
@@ -69,6 +73,22 @@ def unpack_header(data: bytes) -> Header | None:
     _, read, write, features, uuid, file_id, seed, size = _FIXED.unpack_from(body)
     details = unpack_map(body[_FIXED.size : _FIXED.size + size]) or {}
     return Header(Identity(uuid, seed), file_id, details, Versions(read, write, features))
+
+
+def is_count(value: object) -> bool:
+    """Whether a stored value can be a position, a size or a counter."""
+    return type(value) is int and 0 <= value < POSITION_LIMIT
+
+
+def is_settings_record(record: object) -> bool:
+    """Whether a stored value has the shape of the settings. Their values are judged elsewhere."""
+    if not isinstance(record, dict) or not is_count(record.get("serial", 0)):
+        return False
+    sets = [record.get(name, {}) for name in ("current", "waiting", "named")]
+    return len(msgpack.packb(record)) <= _LARGEST_SETTINGS and all(
+        isinstance(values, dict) and all(isinstance(name, str) for name in values)
+        for values in sets
+    )
 
 
 def sealed(body: bytes) -> bytes:

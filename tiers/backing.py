@@ -6,7 +6,7 @@ import struct
 from typing import Any
 
 from spillcache.encodings.errors import StorageError
-from spillcache.encodings.headers import Identity
+from spillcache.encodings.headers import Identity, is_count
 from spillcache.tiers import region as regions
 from spillcache.tiers.directory import KINDS, RAM_FILE, REGION_ADDRESS, Directory
 from spillcache.tiers.file import File, failure, file_name
@@ -132,11 +132,17 @@ def seal(storage: Storage, base: int, tail: int) -> dict[str, Any] | None:
 
 def reuse(directory: Directory, sealed: dict[str, Any] | None) -> Region | None:
     """The region in the RAM file, if neither it nor the other files have changed since `seal`."""
-    if not sealed or sealed["layout"] != regions.LAYOUT_VERSION:
+    if not isinstance(sealed, dict) or sealed.get("layout") != regions.LAYOUT_VERSION:
         return None
-    if sealed["files"] != _listing(directory):
+    extent = sealed.get("journal")
+    if not (isinstance(extent, list) and len(extent) == 2 and all(map(is_count, extent))):
         return None
-    base, tail = sealed["journal"]
+    base, tail = extent
+    listing = _listing(directory)
+    if sealed.get("files") != listing or not 0 < tail - base <= listing.get(
+        file_name("journal", base), 0
+    ):
+        return None
     journal = directory.open(file_name("journal", base))
     rest = journal.read(tail - base, journal.size() - (tail - base)) if journal else b"?"
     if rest != bytes(len(rest)):
@@ -145,7 +151,8 @@ def reuse(directory: Directory, sealed: dict[str, Any] | None) -> Region | None:
         memory = _map_ram_file(directory)
     except OSError:
         return None
-    if regions.fingerprint(memory) != sealed["checksum"]:
+    fingerprint = regions.fingerprint(memory)
+    if fingerprint is None or fingerprint != sealed.get("checksum"):
         return None
     region = Region(memory)
     return region if region.renew(new_nonce()) else None

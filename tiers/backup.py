@@ -63,4 +63,6 @@ def _open_files(
 def _copy(source: File, target: File, size: int) -> None:
     for offset in range(0, size, _STEP):
         target.write(offset, source.read(offset, min(_STEP, size - offset)))
+    if source.path.endswith(".journal"):  # at the size that its header gives
+        target.truncate(source.size())
     target.sync()

@@ -6,14 +6,24 @@ LMDB trusts its file, and a cut or zeroed one would kill the process, so each us
 
 import errno
 import os
+import struct
 from typing import Any, NamedTuple
 
 import msgpack
 
 from spillcache.encodings.errors import StorageError
-from spillcache.encodings.headers import Identity, Versions, sealed, unpack_map, unsealed
+from spillcache.encodings.headers import (
+    SEGMENT_LIMIT,
+    Identity,
+    Versions,
+    is_count,
+    is_settings_record,
+    sealed,
+    unpack_map,
+    unsealed,
+)
 from spillcache.tiers.directory import CATALOG, Directory
-from spillcache.tiers.file import announce, failure, file_name
+from spillcache.tiers.file import File, announce, failure, file_name
 from spillcache.tiers.forking import no_fork
 from spillcache.tiers.memory import return_freed_pages
 
@@ -21,6 +31,12 @@ _KEY = b"catalog"
 _MAP_SIZE = 1 << 20
 _LMDB_MAJOR_VERSION = 0
 _LMDB_WRITER_MEMORY = 3 << 20  # its lists of free and dirty pages, whatever the file's size
+# LMDB copies on write, and settles at eight pages. They are taken at once, for a full disk.
+_PAGES = 10
+# The start of each of its two meta pages: the page size, and the flags of its two trees.
+_META = struct.Struct("NHHI IIPN IHH5N IHH")
+_TREE_FLAGS = 0x7E
+_INTEGER_KEYS = 0x08
 
 _in_use = False  # under `no_fork`, so true on entry only for a signal handler or a finalizer
 
@@ -52,9 +68,23 @@ def read(directory: Directory) -> Record | None:
     try:
         Versions(*fields["versions"]).require(directory.path, directory.readonly)
         fields["identity"] = Identity(*fields["identity"])
-        return Record(*(fields[name] for name in Record._fields))
-    except (KeyError, TypeError):
+        record = Record(*(fields[name] for name in Record._fields))
+        return record if _is_well_formed(record) else None
+    except (AttributeError, KeyError, TypeError):
         return None
+
+
+def _is_well_formed(record: Record) -> bool:
+    uuid, seed = record.identity
+    return (
+        type(uuid) is bytes
+        and len(uuid) == 16
+        and type(seed) is int
+        and seed >= 0
+        and is_settings_record(record.settings)
+        and all(map(is_count, [record.watermark, *record.marks.values()]))
+        and record.marks.get("next_segment", 0) < SEGMENT_LIMIT
+    )
 
 
 def write(directory: Directory, record: Record) -> None:
@@ -65,18 +95,31 @@ def write(directory: Directory, record: Record) -> None:
             return
         partial = file_name("partial", int.from_bytes(os.urandom(7)))
         try:
-            directory.create(partial)
+            file = directory.create(partial)
             _access(directory, partial, record.pack())
+            size = _PAGES * _meta(file, 0)[0]
+            if file.size() < size:
+                directory.system.allocate(file, file.size(), size)
             directory.rename(partial, CATALOG)
         finally:
             directory.remove(partial)
         directory.handle.sync()
 
 
+def _meta(file: File, offset: int) -> tuple[int, int, int]:
+    fields = _META.unpack(file.read(offset, _META.size).ljust(_META.size, b"\0"))
+    return fields[8], fields[9] & _TREE_FLAGS, fields[17] & _TREE_FLAGS
+
+
 def _is_sound(directory: Directory) -> bool:
     from lmdb.verify import verify
 
-    if not 0 < directory.size_of(CATALOG) <= _MAP_SIZE:
+    file = directory.open(CATALOG)  # which refuses a symbolic link, where LMDB would follow it
+    if file is None or not 0 < file.size() <= _MAP_SIZE:
+        return False
+    # `verify` accepts any valid flags, and LMDB aborts on some that it would never have set.
+    first = _meta(file, 0)
+    if not first == _meta(file, first[0]) == (first[0], _INTEGER_KEYS, 0):
         return False
     path = f"{directory.path}/{CATALOG}"
     announce("read", path)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from spillcache.encodings.errors import SettingError, StorageError, Timeout
+from spillcache.encodings.headers import POSITION_LIMIT, SEGMENT_LIMIT
 from spillcache.tiers import system
 from spillcache.tiers.file import File, Folder, failure, file_name, perform
 from spillcache.tiers.forking import LockFile
@@ -66,11 +67,12 @@ class Directory(Folder):
     def ids(self, kind: str) -> list[int]:
         """The ids of our files of one kind, in order."""
         ids = []
+        limit = SEGMENT_LIMIT if kind == "flash" else POSITION_LIMIT
         for name in perform("list", self.path, system.list_directory, self):
             if name.startswith("spillcache-") and name.endswith(kind):
                 with suppress(ValueError, OverflowError):
                     file_id = int(name[11:27], 16)
-                    if name == file_name(kind, file_id):
+                    if 0 < file_id < limit and name == file_name(kind, file_id):
                         ids.append(file_id)
         return sorted(ids)
 

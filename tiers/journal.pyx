@@ -15,7 +15,7 @@ from spillcache.tiers.region cimport Books, Header, Mark
 
 from spillcache.encodings.errors import DiskFull
 from spillcache.tiers.interruptions import (
-    Detached, JournalShortage, RemovalShortage, ReserveShortage
+    Detached, JournalShortage, RemovalShortage, ReserveShortage, SyncShortage
 )
 
 
@@ -44,6 +44,10 @@ cdef class Journal:
         cdef Header* header = self.region.header
         cdef Books* books = &header.before
         cdef uint64_t end = books.tail + frame.size, filled
+        if header.config.syncs_always and not is_last:
+            # A commit syncs only this file, and whoever ended the last may have died unsynced.
+            if header.marks[<int>Mark.SYNCED] <= books.journal_base:
+                raise SyncShortage(0)
         if frame.grows:
             if header.marks[<int>Mark.RESERVE_SPENT]:
                 raise ReserveShortage(frame.size)

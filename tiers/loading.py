@@ -16,6 +16,7 @@ from spillcache.tiers.survey import Survey, read_header
 FIRST_POSITION = (1 << 16) + HEADER_SIZE
 
 _UNKNOWN = (1 << 64) - 1
+_HOLES_REPORTED = 100
 _PART_PREFIX = b"\xff"
 
 
@@ -40,19 +41,34 @@ class Load:
         """The journal files that were replayed. The last holds `position`, if any does."""
         self.ends_in_file = False
         self.ends_cleanly = False
-        """Whether there is nothing but zeros after `position` in its file."""
+        """Whether the file that holds `position` is whole, with nothing but zeros after that."""
+        self._snapshot_end = 0
+        self._journal: tuple[int, bytes | None] = (0, None)
+        self._sizes: dict[int, object] = {}
         if self._watermark == _UNKNOWN:
             problem = "the catalog is lost or damaged; the files' headers stand in for it"
             self.damage.append(Finding(problem, CATALOG))
         self._load_snapshot()
         self._replay_journal()
+        self._journal = (0, None)
         self._check_references()
         self._replay.finish()
+        self.headless = [
+            segment.number
+            for segment in storage.flash.segments()
+            if (segment.live or segment.is_open) and not self._has_header(segment.number)
+        ]
+        """The segments in use whose header is bad. Their records do not depend on it."""
 
     @property
     def watermark(self) -> int:
         """The position before which all is known to be synced."""
         return 0 if self._watermark == _UNKNOWN else min(self._watermark, self.position)
+
+    @property
+    def unsynced_records(self) -> dict[int, int]:
+        """For each segment with records past the watermark, the offset of the first."""
+        return self._replay.unsynced
 
     @property
     def dropped_for_room(self) -> int:
@@ -67,6 +83,10 @@ class Load:
             problem = f"the header of {file.path} is damaged"
             self.damage.append(Finding(problem, os.path.basename(file.path), 0))
         return None
+
+    def _has_header(self, segment: int) -> bool:
+        file = self._directory.open(file_name("flash", segment))
+        return file is None or self._check_header(file, segment, is_synced=False) is not None
 
     def _load_snapshot(self) -> None:
         start = max(self._directory.ids("snapshot"), default=0)
@@ -88,58 +108,91 @@ class Load:
             if intact == chunk.end:
                 sound_until = chunk.next_offset
         self._replay.skip_before(ends, positions)
-        self._watermark = max([self._watermark, start, *positions])
+        self._snapshot_end = max([start, *positions])
+        self._watermark = max(self._watermark, self._snapshot_end)
         if intact < snapshot.SCAN_END:
             lost = 1 - intact / snapshot.SCAN_END
             problem = f"{file.path} is damaged; {lost:.2%} of its keys are lost"
             self.damage.append(Finding(problem, file_name("snapshot", start), sound_until))
 
     def _replay_journal(self) -> None:
+        holes = 0
         while True:
             self._follow_chain()
             if self.position >= self._watermark:
+                self.ends_cleanly = self._is_clean_end()
                 return
             resumed = self._next_intact_position()
-            if resumed is None and self._watermark == _UNKNOWN:
-                return
-            problem = (
-                f"the journal of {self._directory.path} has a hole at position {self.position:#x}; "
-                "it may hide a delete, so all that was written before it is dropped"
-            )
-            base = max((base for base in self.journals if base < self.position), default=0)
-            place = (file_name("journal", base), self.position - base) if base else (None, None)
-            self.damage.append(Finding(problem, *place))
+            is_unknown = self._watermark == _UNKNOWN
+            if resumed is None and is_unknown and self._is_clean_end():
+                return  # with no watermark, only this shows that no delete was cut off
+            holes += 1
+            if holes <= _HOLES_REPORTED:
+                self._report_hole()
             self._replay.forget()
             if resumed is None:
-                self.position = self._watermark
+                self.position = max(
+                    self.position, self._snapshot_end if is_unknown else self._watermark
+                )
                 self.ends_in_file = False
                 return
             self.position = resumed
 
+    def _report_hole(self) -> None:
+        problem = (
+            f"the journal of {self._directory.path} has a hole at position {self.position:#x}; "
+            "it may hide a delete, so all that was written before it is dropped"
+        )
+        base = self._base_of_position()
+        place = (file_name("journal", base), self.position - base) if base else (None, None)
+        self.damage.append(Finding(problem, *place))
+
+    def _base_of_position(self) -> int:
+        return max((base for base in self.journals if base < self.position), default=0)
+
+    def _read_journal(self, base: int) -> bytes | None:
+        """A journal file's bytes. The last are kept, since every hole comes back to them."""
+        if self._journal[0] != base:
+            self._journal = (0, None)
+            file = self._directory.open(file_name("journal", base))
+            self._journal = (base, file.read(0, file.size()) if file else None)
+        return self._journal[1]
+
     def _follow_chain(self) -> None:
         """Replay from `position`, from file to file, until a frame is missing."""
         while True:
-            base = max((base for base in self.journals if base < self.position), default=0)
-            file = self._directory.open(file_name("journal", base))
-            self.ends_in_file = file is not None and self.position <= base + file.size()
-            if file is None or not self.ends_in_file:
+            base = self._base_of_position()
+            data = self._read_journal(base)
+            self.ends_in_file = data is not None and self.position <= base + len(data)
+            if data is None or not self.ends_in_file:
                 return
-            self.chain.append(base)
-            is_synced = base + HEADER_SIZE < self._watermark
-            has_header = self._check_header(file, base, is_synced) is not None
-            data = file.read(0, file.size())
+            if base not in self._sizes and (
+                file := self._directory.open(file_name("journal", base))
+            ):
+                self.chain.append(base)
+                details = self._check_header(file, base, base + HEADER_SIZE < self._watermark)
+                self._sizes[base] = details and details.get("size")
             offset, following = self._replay.run(data, base, self.position - base, self._watermark)
             self.position = following or base + offset
             if not following:
-                self.ends_cleanly = has_header and data.endswith(bytes(len(data) - offset))
                 return
+
+    def _is_clean_end(self) -> bool:
+        base = self._base_of_position()
+        data = self._read_journal(base)
+        return (
+            data is not None
+            and self.ends_in_file
+            and self.position >= max(self._snapshot_end, base + HEADER_SIZE)
+            and self._sizes.get(base) == len(data)
+            and data.endswith(bytes(base + len(data) - self.position))
+        )
 
     def _next_intact_position(self) -> int | None:
         for base in self.journals:
-            file = self._directory.open(file_name("journal", base))
-            if file is not None and base + file.size() > self.position:
+            if base >= self._base_of_position() and (data := self._read_journal(base)):
                 first = max(self.position + 1 - base, HEADER_SIZE)
-                offset = self._replay.find_frame(file.read(0, file.size()), base, first)
+                offset = self._replay.find_frame(data, base, first)
                 if offset is not None:
                     return base + offset
         return None

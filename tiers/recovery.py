@@ -15,6 +15,7 @@ from spillcache.tiers.storage import KEPT_MARKS, Storage
 from spillcache.tiers.survey import Survey, read_header
 
 _ALONE = 0.0  # the timeout for a lock that nobody else can hold
+_MOST_TO_REWRITE = 256 << 20  # durability="never" can leave gigabytes, and others wait to open
 
 
 def load(storage: Storage, survey: Survey, raises_damage: bool, resumes_flash: bool) -> Load:
@@ -32,13 +33,14 @@ def load(storage: Storage, survey: Survey, raises_damage: bool, resumes_flash: b
     region.raise_mark(Mark.NEXT_SEGMENT, max(segments, default=0) + 1)
     region.recovering = True
     loaded = Load(storage, survey)
-    if loaded.damage and raises_damage:
-        raise Damaged(f"{'; '.join(map(str, loaded.damage))} (if opened with on_damage='recover')")
-    for finding in loaded.damage:
-        logger().error("%s", finding)
+    damage = [*map(str, loaded.damage), *_damaged_flash_headers(storage, loaded)]
+    if damage and raises_damage:
+        raise Damaged(f"{'; '.join(damage)} (if opened with on_damage='recover')")
+    for problem in damage:
+        logger().error("%s", problem)
     if loaded.dropped_for_room:
         logger().warning("%d entries did not fit ram_limit", loaded.dropped_for_room)
-    region.add_to_mark(Mark.DAMAGED, len(loaded.damage))
+    region.add_to_mark(Mark.DAMAGED, len(damage))
     region.add_to_mark(Mark.RAM_EVICTIONS, loaded.dropped_for_room)
     for mark in (Mark.SYNCED, Mark.PUBLISHED):
         region.set_mark(mark, loaded.watermark)
@@ -46,6 +48,17 @@ def load(storage: Storage, survey: Survey, raises_damage: bool, resumes_flash: b
     region.set_mark(Mark.SNAPSHOT_START, loaded.snapshot_start)
     region.set_mark(Mark.SNAPSHOT_BYTES, loaded.snapshot_bytes)
     return loaded
+
+
+def _damaged_flash_headers(storage: Storage, loaded: Load) -> list[str]:
+    """A power loss can take the header of a new segment. That of any other is damaged."""
+    return [
+        f"the header of {storage.directory.path}/{file_name('flash', segment.number)} is damaged"
+        for segment in storage.flash.segments()
+        if segment.live
+        and segment.number in loaded.headless
+        and segment.number not in loaded.unsynced_records
+    ]
 
 
 def prepare_files(storage: Storage, survey: Survey, loaded: Load) -> None:
@@ -58,6 +71,12 @@ def prepare_files(storage: Storage, survey: Survey, loaded: Load) -> None:
     region.add_to_mark(Mark.FILES_CREATED, 1)  # a killed process may have left names unsynced
     ends = [base + directory.size_of(file_name("journal", base)) for base in loaded.journals]
     region.raise_mark(Mark.NEXT_JOURNAL, max([loaded.position, *ends]))
+    for number in loaded.headless:
+        if file := directory.open(file_name("flash", number)):
+            file.write(0, storage.header(number))
+            file.sync()
+    with suppress(DiskFull):  # holes in a copy, which no failed sync can have made
+        _rewrite_unsynced(storage, loaded)
     if loaded.damage or loaded.dropped_for_room:
         _start_afresh(storage)
     else:
@@ -66,16 +85,34 @@ def prepare_files(storage: Storage, survey: Survey, loaded: Load) -> None:
     adopted = {segment.number for segment in storage.flash.segments()}
     for number in set(directory.ids("flash")) - adopted:  # retired, and back after a power loss
         directory.remove(file_name("flash", number))
-    try:
-        reserve.refill(storage, rotation.least_size(storage))
-    except DiskFull:
-        region.set_mark(Mark.RESERVE_SPENT, True)
+    reserve.put_back_what_fits(storage, rotation.least_size(storage))
+
+
+def _rewrite_unsynced(storage: Storage, loaded: Load) -> None:
+    """Make all past the watermark dirty. The last region's note of a failed sync died with it."""
+    directory, ranges = storage.directory, []
+    for base in loaded.chain:
+        start = loaded.watermark - base if loaded.watermark > base + HEADER_SIZE else 0
+        if loaded.position > loaded.watermark:
+            ranges.append((file_name("journal", base), start, loaded.position - base))
+    for segment in storage.flash.segments():
+        name = file_name("flash", segment.number)
+        if segment.number in loaded.unsynced_records:
+            ranges.append((name, loaded.unsynced_records[segment.number], segment.size))
+        if segment.number in loaded.unsynced_records or segment.is_open:
+            ranges.append((name, 0, HEADER_SIZE))
+    allowance = _MOST_TO_REWRITE
+    for name, start, end in ranges:
+        end = min(end, directory.size_of(name), start + allowance)
+        if start < end and (file := directory.open(name)):
+            storage.rewrite(file, start, end, _ALONE)
+            allowance -= end - start
 
 
 def _start_afresh(storage: Storage) -> None:
     """Replace journal and snapshot with a new snapshot, so that what was lost stays lost."""
     size = rotation.least_size(storage)
-    reserve.spend(storage, 1 << 62)
+    reserve.spend(storage.directory)
     base = rotation.create_journal(storage, size)
     start = base + HEADER_SIZE
     storage.writer.start_journal(base, size, start)

@@ -1,7 +1,7 @@
 """Puts snapshot chunks and journal frames into a region that nobody else has attached yet."""
 
 cimport cython
-from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from spillcache.encodings.entry cimport (
     ANCHOR, FIRST_PARTED, ON_FLASH, Locator, View, copy_entry, is_part, measure, parse,
@@ -19,11 +19,13 @@ from spillcache.tiers.table cimport Found, look_up
 
 from array import array
 
+from spillcache.encodings.headers import POSITION_LIMIT
 from spillcache.tiers.file import failure
 
 
 cdef enum:
     LOOKAHEAD = 512  # bytes of journal whose buckets are fetched ahead of their turn
+    SEARCH_STEPS = 16  # allowed for each byte that a search passes; garbage takes about one
 
 cdef uint64_t SCAN_END = <uint64_t>1 << 32
 
@@ -37,7 +39,9 @@ cdef class Replay:
     cdef uint64_t[::1] chunk_positions
     cdef uint64_t last_chunk_position
     cdef uint64_t drop_cursor
+    cdef int64_t search_credit
     cdef readonly set anchors
+    cdef readonly dict unsynced  # by segment, the least offset of a record past the watermark
     cdef readonly bint may_dangle
     cdef readonly uint64_t malformed
     cdef readonly uint64_t dropped_for_room
@@ -46,6 +50,8 @@ cdef class Replay:
         self.region = flash.region
         self.flash = flash
         self.anchors = set()
+        self.unsynced = {}
+        self.search_credit = 1 << 24
 
     def expect(self, uint64_t entries):
         """Size the empty index at once."""
@@ -90,7 +96,7 @@ cdef class Replay:
             while walked < size:
                 parse_record(start + offset + walked, size - walked, &record)
                 if record.action == END:
-                    is_ahead = record.next_position > base + offset
+                    is_ahead = base + offset < record.next_position < POSITION_LIMIT
                     return offset, record.next_position if is_ahead else 0
                 self.apply(&record, base + offset)
                 walked += record.size
@@ -99,11 +105,27 @@ cdef class Replay:
         return offset, 0
 
     def find_frame(self, const uint8_t[::1] data, uint64_t base, size_t offset):
-        """The offset of the first intact frame at or after `offset`, or None."""
-        cdef size_t available = data.shape[0]
-        while offset < available:
-            if frame_size(&data[offset], available - offset, self.region.seed, base + offset):
-                return offset
+        """The offset of the first intact frame at or after `offset`, or None.
+
+        Some patterns look like a long frame from every offset. The search then takes a time in
+        proportion to the file's size all the same, by passing over what it cannot afford.
+        """
+        cdef size_t available = data.shape[0], size, walked
+        cdef Record record
+        while offset + FRAME_HEADER_SIZE < available:
+            self.search_credit += SEARCH_STEPS
+            size = FRAME_HEADER_SIZE + get_uint(&data[offset], 4)
+            walked = FRAME_HEADER_SIZE
+            if walked < size <= available - offset:
+                while walked < size and self.search_credit > 0:
+                    self.search_credit -= 1
+                    if not parse_record(&data[offset + walked], size - walked, &record):
+                        break
+                    walked += record.size
+                if walked == size and self.search_credit > 0:
+                    self.search_credit -= size // 64
+                    if frame_size(&data[offset], size, self.region.seed, base + offset):
+                        return offset
             offset += 1
         return None
 
@@ -133,6 +155,8 @@ cdef class Replay:
                 locator = read_locator(record.entry.value)
                 if self.flash.read(record.entry.key, record.entry.key_size, &locator) is None:
                     return False
+                if locator.offset < self.unsynced.get(locator.segment, locator.offset + 1):
+                    self.unsynced[locator.segment] = locator.offset
             walked += record.size
         return True
 

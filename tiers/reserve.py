@@ -2,11 +2,15 @@
 
 from contextlib import suppress
 
-from spillcache.encodings.errors import StorageError
-from spillcache.tiers.directory import RESERVE
+from spillcache.encodings.errors import DiskFull, StorageError
+from spillcache.encodings.headers import POSITION_LIMIT
+from spillcache.tiers.directory import RESERVE, Directory
 from spillcache.tiers.duties import Duty
+from spillcache.tiers.file import File
 from spillcache.tiers.region import Mark
 from spillcache.tiers.storage import Storage
+
+_PAGE_BITS = 12
 
 
 def snapshot_size(storage: Storage) -> int:
@@ -21,13 +25,32 @@ def refill(storage: Storage, growth: int) -> None:
     put_back(storage, growth)
 
 
+def _wanted(storage: Storage, growth: int) -> int:
+    ram_limit: int = storage.setting("ram_limit")
+    for_removals = min(ram_limit // 16, 1 << 16)
+    return min(snapshot_size(storage) + growth, ram_limit * 15 // 16) + for_removals
+
+
 def put_back(storage: Storage, growth: int) -> None:
     """As `refill`, for the one who spent the reserve on a snapshot."""
-    ram_limit: int = storage.setting("ram_limit")
-    wanted = min(snapshot_size(storage) + growth, ram_limit * 15 // 16) + min(
-        ram_limit // 16, 1 << 16
-    )
-    file = storage.directory.open_or_create(RESERVE)
+    _resize(storage, storage.directory.open_or_create(RESERVE), _wanted(storage, growth))
+    storage.region.set_mark(Mark.RESERVE_SPENT, False)
+
+
+def put_back_what_fits(storage: Storage, growth: int) -> None:
+    """As `put_back`, but a full disk gives what it has, before another program takes that."""
+    try:
+        put_back(storage, growth)
+    except StorageError:
+        storage.region.set_mark(Mark.RESERVE_SPENT, True)
+        with suppress(StorageError):
+            file, wanted = storage.directory.open_or_create(RESERVE), _wanted(storage, growth)
+            for bits in range(wanted.bit_length(), _PAGE_BITS - 1, -1):
+                with suppress(DiskFull):
+                    _resize(storage, file, min(file.size() + (1 << bits), wanted))
+
+
+def _resize(storage: Storage, file: File, wanted: int) -> None:
     size = file.size()
     if size > wanted:
         file.truncate(wanted)
@@ -38,12 +61,11 @@ def put_back(storage: Storage, growth: int) -> None:
             with suppress(StorageError):
                 file.truncate(size)
             raise
-    storage.region.set_mark(Mark.RESERVE_SPENT, False)
 
 
-def spend(storage: Storage, size: int, keeping: int = 0) -> bool:
+def spend(directory: Directory, size: int = POSITION_LIMIT, keeping: int = 0) -> bool:
     """Give up to `size` bytes back to the disk, if at least `keeping` would be left."""
-    file = storage.directory.open(RESERVE)
+    file = directory.open(RESERVE)
     held = file.size() if file else 0
     if file is None or not held or (keeping and held - size < keeping):
         return False

@@ -92,7 +92,7 @@ def create_journal_for_removals(storage: Storage, size: int, keeping: int) -> in
         return create_journal(storage, size)
     except DiskFull:
         storage.region.set_mark(Mark.RESERVE_SPENT, True)
-        if not reserve.spend(storage, size + _PAGE, keeping):
+        if not reserve.spend(storage.directory, size + _PAGE, keeping):
             raise
     return create_journal(storage, size)
 
@@ -167,7 +167,7 @@ def take_snapshot(storage: Storage, timeout: float) -> None:
             directory.remove(file_name("partial", stale))
     try:
         rotate(storage, timeout)
-        reserve.spend(storage, 1 << 62)
+        reserve.spend(directory)
         base, start = storage.writer.journal_extent(timeout)
         try:
             size = write_partial(storage, start, timeout)
@@ -179,10 +179,7 @@ def take_snapshot(storage: Storage, timeout: float) -> None:
         finally:
             directory.remove(file_name("partial", start))
     finally:
-        try:
-            reserve.put_back(storage, least_size(storage))
-        except StorageError:
-            storage.region.set_mark(Mark.RESERVE_SPENT, True)
+        reserve.put_back_what_fits(storage, least_size(storage))
 
 
 def write_partial(storage: Storage, start: int, timeout: float, commits: bool = True) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from spillcache.encodings.checksum import checksum
-from spillcache.encodings.headers import HEADER_SIZE
+from spillcache.encodings.headers import HEADER_SIZE, is_count
 from spillcache.tiers.chunks import copy_chunks
 from spillcache.tiers.file import File
 from spillcache.tiers.writer import Writer
@@ -78,7 +78,9 @@ def read_chunks(file: File, cache_seed: int, file_id: int) -> Iterator[Chunk]:
         total, magic, length, position, first, last = _CHUNK.unpack(head)
         if magic == _MAGIC and cursor <= first <= last and offset + _CHUNK.size + length <= size:
             chunk = window.read(offset, _CHUNK.size + length)
-            if checksum(chunk[8:], _seed(cache_seed, file_id, offset)) == total:
+            if checksum(chunk[8:], _seed(cache_seed, file_id, offset)) == total and is_count(
+                position
+            ):
                 yield Chunk(first, last + 1, position, chunk[_CHUNK.size :], offset + len(chunk))
                 offset, cursor = offset + len(chunk), last + 1
                 continue

@@ -66,7 +66,10 @@ class Storage:
         """A file's header. Each holds the settings, so that any can stand in for the catalog."""
         record = self.settings_record()[1]
         settings = {"serial": record["serial"], "current": record["current"] | record["waiting"]}
-        return Header(self.identity, file_id, {"settings": settings, **details}).pack()
+        try:
+            return Header(self.identity, file_id, {"settings": settings, **details}).pack()
+        except ValueError:  # with settings that only another release knows
+            return Header(self.identity, file_id, details).pack()
 
     def create_file(self, kind: str, file_id: int, size: int = 0) -> File:
         """A new file with its header, and blocks for `size` bytes."""
@@ -76,7 +79,7 @@ class Storage:
         try:
             if size:
                 self.directory.system.allocate(file, 0, size)
-            file.write(0, self.header(file_id))
+            file.write(0, self.header(file_id, size=size) if size else self.header(file_id))
         except BaseException:
             self.directory.remove(name)
             raise
@@ -98,15 +101,19 @@ class Storage:
         if tail <= synced and not mending:
             return
         for segment in self.flash.segments():
-            if segment.committed_at >= synced and (file := self.flash.file(segment.number)):
+            # A failed sync also takes the pages of records that are not yet committed.
+            is_due = segment.committed_at >= synced or (
+                mending and (segment.is_open or segment.in_use)
+            )
+            if is_due and (file := self.flash.file(segment.number)):
                 if mending:
                     self.flash.freeze(segment.number, timeout)
-                    self._rewrite(file, 0, segment.filled, timeout)
+                    self.rewrite(file, 0, segment.filled, timeout)
                 self.writer.sync_file(file)
         for journal in [base] if synced > base else self.journals_between(synced, tail):
             if file := self.directory.open(file_name("journal", journal)):
                 if mending:
-                    self._rewrite(file, 0, min(tail - journal, file.size()), timeout)
+                    self.rewrite(file, 0, min(tail - journal, file.size()), timeout)
                 self.writer.sync_file(file)
         self.writer.sync_directory()
         if region.mark(Mark.SYNC_FAILURES) != failures:
@@ -117,7 +124,8 @@ class Storage:
             region.raise_mark(Mark.SYNC_FAILURES_MENDED, failures)
         region.raise_mark(Mark.SYNCED, tail)
 
-    def _rewrite(self, file: File, start: int, end: int, timeout: float) -> None:
+    def rewrite(self, file: File, start: int, end: int, timeout: float) -> None:
+        """Make a range dirty again: after a failed sync the kernel takes its pages for clean."""
         for offset in range(start, end, _REWRITE_STEP):
             self.writer.rewrite(file, offset, min(_REWRITE_STEP, end - offset), timeout)
 

@@ -3,7 +3,13 @@
 import os
 from typing import Any, NamedTuple
 
-from spillcache.encodings.headers import HEADER_SIZE, Header, Identity, unpack_header
+from spillcache.encodings.headers import (
+    HEADER_SIZE,
+    Header,
+    Identity,
+    is_settings_record,
+    unpack_header,
+)
 from spillcache.tiers import catalog
 from spillcache.tiers.directory import CATALOG, Directory
 from spillcache.tiers.file import File, file_name
@@ -49,7 +55,5 @@ def survey(directory: Directory) -> Survey:
 
 
 def _settings(header: Header) -> dict[str, Any]:
-    settings = header.details.get("settings")
-    return (
-        settings if isinstance(settings, dict) and isinstance(settings.get("serial"), int) else {}
-    )
+    settings: Any = header.details.get("settings")
+    return settings if is_settings_record(settings) else {}

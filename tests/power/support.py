@@ -1,6 +1,8 @@
 """What the tests of files share."""
 
+import importlib
 import logging
+import multiprocessing
 import os
 import random
 import tempfile
@@ -88,3 +90,31 @@ def lay_out(directory, files):
 def assert_sound(cache):
     findings = integrity.check(cache)
     assert not findings, findings
+
+
+def in_child(function, *arguments, **identity):
+    with child(function, *arguments, **identity):
+        pass
+
+
+@contextmanager
+def child(function, *arguments, user=None, groups=()):
+    """Call `function` in a forked process, which must neither fail nor die of a signal."""
+
+    def run():
+        if user is not None:
+            for module in ("lmdb.verify", "shutil", "logging"):  # Python may be for root alone
+                importlib.import_module(module)
+            os.setgroups(groups)
+            os.setgid(user)
+            os.setuid(user)
+        function(*arguments)
+
+    process = multiprocessing.get_context("fork").Process(target=run)
+    process.start()
+    try:
+        yield
+    finally:
+        process.join(200)
+        process.kill()
+    assert process.exitcode == 0, f"the child ended with {process.exitcode}; see its standard error"

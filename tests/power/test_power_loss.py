@@ -1,0 +1,150 @@
+"""After a power loss the cache holds a prefix of its writes, with all that was synced."""
+
+import errno
+import itertools
+import random
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from spillcache import Cache, StorageError
+from spillcache.tiers import rotation
+from tests.power.disk import MUTATIONS, Disk
+from tests.power.simulation import Simulation
+from tests.power.support import assert_sound, contents, drop, hooked, repeatable
+
+SMALL = {"ram_limit": "256KiB", "flash_limit": "2MiB"}
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_a_prefix_with_all_that_was_synced_outlives_any_crash(seed):
+    assert Simulation(seed).run()["power loss"] >= 10
+
+
+def test_a_seed_replays_and_reaches_every_kind_of_file():
+    counts = Simulation(4).run()
+    assert counts == Simulation(4).run()
+    for call in ("remove flash", "remove journal", "rename partial", "truncate journal"):
+        assert counts[call], call
+
+
+class Machine:
+    """One directory on a modelled disk, for crashes at chosen moments."""
+
+    def __init__(self, root):
+        self._paths = (f"{root}/{number}" for number in itertools.count())
+        self._rng = random.Random(0)
+        self.disk = Disk(next(self._paths), self._rng)
+        self.on_sync = lambda path: None
+
+    def _hook(self, action, path):
+        if action == "sync":
+            self.on_sync(path)
+        if action in MUTATIONS:
+            self.disk.before(action, path)
+
+    @contextmanager
+    def running(self, **settings):
+        """A process that is killed at the end of the block."""
+        with repeatable(0), hooked(self._hook, self.disk.written):
+            cache = Cache(self.disk.path, **SMALL, **settings)
+            try:
+                yield cache
+            finally:
+                self.on_sync = lambda path: None
+                drop(cache)
+
+    def go_on_from(self, image):
+        self.disk.close()
+        self.disk = Disk(next(self._paths), self._rng, image)
+
+    def fail_syncs_of(self, suffix):
+        def fail(path):
+            if path.endswith(suffix):
+                self.disk.sync_failed(path)
+                raise OSError(errno.EIO, "injected")
+
+        self.on_sync = fail
+
+    def assert_holds_after_power_loss(self, expected):
+        for _ in range(12):
+            disk = Disk(next(self._paths), self._rng, self.disk.after_power_loss())
+            disk.close()
+            with Cache(disk.path, on_damage="raise") as cache:
+                assert contents(cache) == expected
+                assert_sound(cache)
+
+
+@pytest.fixture
+def machine(root):
+    machine = Machine(root)
+    yield machine
+    machine.disk.close()
+
+
+@pytest.mark.parametrize("kind", [".journal", ".flash"])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_pages_that_a_failed_sync_forgot_are_written_again(machine, kind, restarts):
+    values = {f"key{number}": bytes([number]) * (200 + 100 * (number % 2)) for number in range(60)}
+    with machine.running() as cache:
+        for key, value in values.items():
+            cache.set(key, value)
+        machine.fail_syncs_of(kind)
+        with pytest.raises(StorageError, match="cannot sync"):
+            cache.sync()
+        if not restarts:
+            machine.on_sync = lambda path: None
+            cache.sync()
+    if restarts:
+        with machine.running() as cache:
+            cache.sync()
+    machine.assert_holds_after_power_loss(values)
+
+
+def test_always_keeps_a_value_whose_first_sync_found_the_disk_full(machine):
+    def fail_once(path):
+        if path.endswith(".flash"):
+            machine.on_sync = lambda path: None
+            machine.disk.sync_failed(path)
+            raise OSError(errno.ENOSPC, "injected")
+
+    values = {"small": 1, "large": b"large" * 4000}
+    with machine.running(durability="always") as cache:
+        cache.set("small", 1)
+        cache.set("garbage", bytes(100_000))  # whose removal makes the write worth another try
+        cache.delete("garbage")
+        cache.sync()
+        machine.on_sync = fail_once
+        cache.set("large", values["large"])
+    machine.assert_holds_after_power_loss(values)
+
+
+def test_always_keeps_a_write_that_follows_a_kill_between_journal_files(machine):
+    images = []
+    with machine.running(durability="always") as cache:
+        cache.set("before", 1)
+        machine.on_sync = lambda path: images.append(machine.disk.after_kill())
+        rotation.rotate(cache._engine().storage, 10)
+    machine.go_on_from(images[-1])
+    with machine.running() as cache:
+        cache.set("after", 2)
+    machine.assert_holds_after_power_loss({"before": 1, "after": 2})
+
+
+def test_a_backup_is_durable_when_the_call_returns(machine, root):
+    values = {"small": 1, "large": bytes(5000)}
+    with Cache(root / "source", **SMALL) as cache:
+        cache.set_many(values)
+        with hooked(machine._hook):
+            cache.backup(machine.disk.path)
+    machine.assert_holds_after_power_loss(values)
+
+
+def test_everysec_syncs_with_no_call_from_the_user(root):
+    committed = threading.Event()
+    with Cache(root / "cache") as cache:
+        with hooked(lambda action, path: action == "commit" and committed.set()):
+            cache.set("key", 1)
+            assert committed.wait(60)
+        assert_sound(cache)
