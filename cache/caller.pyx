@@ -5,7 +5,7 @@ cimport cython
 from spillcache.tiers.machine cimport load, raise_to, swap_if, wall_ms
 from spillcache.tiers.region cimport Mark
 
-from spillcache.encodings.errors import SettingError
+from spillcache.encodings.errors import SettingError, Timeout
 
 
 @cython.final
@@ -23,15 +23,26 @@ cdef class Caller:
         caller.timeout = timeout
         caller.readonly, caller.raises_damage = self.readonly, self.raises_damage
         caller.codec, caller.clock = self.codec, self.clock
-        caller.latest_ms, caller.offset_ms = self.latest_ms, self.offset_ms
+        caller.timekeeper = self.timekeeper or self
         return caller
+
+    def impatient(self):
+        """A caller that gets Timeout, with nothing changed, where this one would wait or do I/O."""
+        cdef Caller caller = self.with_timeout(0)
+        caller.is_impatient = True
+        return caller
+
+    cpdef may_block(self):
+        if self.is_impatient:
+            raise Timeout("the call would block")
 
     cpdef uint64_t now(self, Region region) except? 0:
         """The cache's time in milliseconds. Never under the writer lock: `clock` is user code."""
         cdef uint64_t* marks = region.header.marks
         if self.clock is None:
             return forward(&marks[<int>Mark.LATEST_MS], &marks[<int>Mark.CLOCK_OFFSET_MS], None)
-        return forward(&self.latest_ms, &self.offset_ms, self.clock)
+        cdef Caller keeper = self.timekeeper or self
+        return forward(&keeper.latest_ms, &keeper.offset_ms, self.clock)
 
 
 cdef inline uint64_t forward(uint64_t* latest_ms, uint64_t* offset_ms, clock) except? 0:

@@ -3,8 +3,10 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from spillcache cimport eviction, room
-from spillcache.tiers cimport compactor, table
-from spillcache.tiers.region cimport Header, begin
+from spillcache.encodings.entry cimport Entry, View, copy_entry
+from spillcache.encodings.prefixes cimport is_protected
+from spillcache.tiers cimport compactor, heap, index, table
+from spillcache.tiers.region cimport HEAP, HEAP_START, Header, Region, begin, save
 from spillcache.tiers.writer cimport Writer
 
 from spillcache.encodings.errors import CacheFull
@@ -32,9 +34,8 @@ def fit_limits(Writer writer not None, uint64_t steps, uint64_t now_ms):
     cdef uint32_t _step
     try:
         for _step in range(steps):
-            if not room.is_short(writer, 1, 0) and header.books.keys <= header.config.max_entries:
-                break
-            if not header.books.entries:
+            is_over = room.capped_keys(header) > header.config.max_entries
+            if not (is_over or room.is_short(writer, 1, 0)) or not header.books.entries:
                 break
             room.free_some(writer, 1, now_ms, None)
             compactor.shrink_index(writer.region, 1)
@@ -50,13 +51,43 @@ def fit_limits(Writer writer not None, uint64_t steps, uint64_t now_ms):
 
 
 def clear(Writer writer not None, uint64_t amount, uint64_t now_ms):
-    """Remove every key, in a time that does not depend on how many there are."""
-    begin(writer.region)
+    """Remove every key but the protected ones. Only finding those takes time."""
+    cdef Region region = writer.region
+    cdef list kept = protected_entries(region)
+    cdef uint64_t end = HEAP_START
+    cdef table.Found found
+    cdef View view
+    begin(region)
     writer.frame.clear()
-    table.clear(writer.region)
+    table.clear(region)
+    for key, entry in kept:
+        (<Entry>entry).describe(key, &view)
+        save(region, region.areas[HEAP] + end, heap.block_size(region, view.size))
+        end += heap.block_size(region, view.size)
+        if region.header.books.entries > region.header.buckets * index.GROW_LOAD:
+            index.split(region)
+        table.look_up(region, view.key, view.key_size, &found)
+        if table.put(region, &found, &view, index.Cell(0, 0, 0, 0)) != table.DONE:
+            raise CacheFull("ram_limit has no room for the locks that are held; raise it")
+        writer.frame.put(&view)
+    writer.frame.grows = False
     writer.commit(True)
     eviction.fit_hints(writer.region)
     compactor.trim(writer.region)
+
+
+cdef list protected_entries(Region region):
+    cdef uint64_t cursor = 0
+    cdef index.Chain chain
+    cdef View view
+    cdef list entries = []
+    while len(entries) < region.header.books.protected and cursor < <uint64_t>1 << 32:
+        cursor = index.scan_step(region, cursor, &chain)
+        for cell in range(chain.count):
+            index.view_at(region, chain.cells[cell].reference, &view)
+            if is_protected(view.key, view.key_size):
+                entries.append((view.key[:view.key_size], copy_entry(&view)))
+    return entries
 
 
 def is_untidy(Writer writer not None):

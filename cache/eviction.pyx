@@ -12,6 +12,7 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
 from spillcache.encodings.entry cimport EXPIRES, is_part
+from spillcache.encodings.prefixes cimport is_protected
 from spillcache.tiers cimport index
 from spillcache.tiers.machine cimport bit_length, prefetch
 from spillcache.tiers.region cimport (
@@ -127,6 +128,7 @@ cdef bint may_evict(Region region, const View* entry, pinned) except -1:
         policy == NO_EVICTION
         or (policy == VOLATILE_LRU and not entry.flags & EXPIRES)
         or is_part(entry.key, entry.key_size)
+        or is_protected(entry.key, entry.key_size)
         or is_pinned(entry, pinned)
     )
 

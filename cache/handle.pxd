@@ -8,9 +8,11 @@ from spillcache.store cimport Condition, Store
 cdef class Handle:
     cdef Store store
     cdef readonly Caller _caller
+    cdef readonly bytes _prefix  # of every key; empty outside a namespace
     cdef int64_t default_expire_ms
     cdef object __weakref__
 
+    cpdef bytes _key(self, key)
     cpdef Store _store(self)
     cdef Store writable_store(self)
     cdef object fetch(self, key, default)

@@ -4,7 +4,7 @@ cimport cython
 
 from spillcache cimport lookup
 from spillcache.encodings.entry cimport FIRST_COLLECTION, new_entry
-from spillcache.encodings.keys cimport encode_key
+from spillcache.encodings.keys cimport decode_key, encode_key
 from spillcache.encodings.values cimport Kind
 from spillcache.store cimport ALWAYS, IF_ABSENT, IF_PRESENT
 from spillcache.tiers.index cimport home_of
@@ -12,6 +12,7 @@ from spillcache.tiers.machine cimport fetch_add, prefetch
 from spillcache.tiers.region cimport Mark, hash_key
 from spillcache.transaction cimport Reading, Transaction, enclosing, new_reading, new_transaction
 
+from spillcache.encodings.compression import compress
 from spillcache.encodings.errors import (
     Damaged, ReadOnly, StorageError, Unreadable, UnsupportedType, ValueTooLarge
 )
@@ -32,6 +33,23 @@ cdef class Handle:
     def __init__(self, options):
         self._caller = Caller(options)
         self.default_expire_ms = options.default_expire
+        self._prefix = b""
+
+    def _mirror(self, Handle other not None, bytes prefix not None, Caller caller not None):
+        """In place of `__init__`: be `other`, for the keys under `prefix`."""
+        self._caller = caller
+        self.default_expire_ms = other.default_expire_ms
+        self._prefix = prefix
+
+    cpdef bytes _key(self, key):
+        """The bytes that `key` is stored under."""
+        return self._prefix + encode_key(key) if self._prefix else encode_key(key)
+
+    def _own_key(self, bytes encoded not None):
+        """The reverse of `_key`. Raises Unreadable for what is not a key of this namespace."""
+        if not encoded.startswith(self._prefix):
+            raise Unreadable("the key is of another namespace")
+        return decode_key(encoded[len(self._prefix):])
 
     cpdef Store _store(self):
         """The store, attaching again after a close, a fork or a rebuild."""
@@ -42,11 +60,17 @@ cdef class Handle:
                     "the cache was closed, forked or rebuilt inside this transaction, which has "
                     "changed nothing; run it again"
                 )
+            if store is None or not store.is_private:
+                self._caller.may_block()
             store = self.store = self._connect()
         return store
 
     def _let_go(self):
         self.store = None
+
+    def _follow(self, Handle other not None):
+        """Use the store that `other` has, since an impatient handle may not attach."""
+        self.store = other.store
 
     cdef Store writable_store(self):
         if self._caller.readonly:
@@ -67,7 +91,7 @@ cdef class Handle:
         return value
 
     cdef object fetch(self, key, default):
-        cdef bytes encoded = encode_key(key), value = None
+        cdef bytes encoded = self._key(key), value = None
         cdef Store store = self._store()
         cdef Entry entry
         if store.transaction is None or enclosing(store, False) is None:
@@ -109,7 +133,7 @@ cdef class Handle:
     def get_many(self, keys):
         """The values under those of `keys` that are present, as they all were at one instant."""
         cdef list given = listed_keys(keys), entries = None, values = []
-        cdef list encoded = [encode_key(key) for key in given]
+        cdef list encoded = [self._key(key) for key in given]
         cdef Store store = self._store()
         cdef dict found = {}
         cdef Py_ssize_t position
@@ -159,14 +183,14 @@ cdef class Handle:
 
     def delete(self, key):
         """Remove `key`. Returns whether it was present."""
-        return self.write(encode_key(key), None, IF_PRESENT)
+        return self.write(self._key(key), None, IF_PRESENT)
 
     def __delitem__(self, key):
-        if not self.write(encode_key(key), None, IF_PRESENT):
+        if not self.write(self._key(key), None, IF_PRESENT):
             raise KeyError(key)
 
     cdef bint put(self, key, value, expire, tag, Condition condition) except -1:
-        cdef bytes encoded = encode_key(key)
+        cdef bytes encoded = self._key(key)
         cdef Store store = self.writable_store()
         # The bucket arrives while the value is encoded and the lock taken.
         prefetch(home_of(store.region, hash_key(store.region, encoded, len(encoded))))
@@ -179,6 +203,9 @@ cdef class Handle:
         cdef bytes payload = (
             <bytes>value if type(value) is bytes else self._caller.codec.encode(value, key, &kind)
         )
+        if store.header.config.compresses and len(payload) > store.header.config.inline_limit:
+            self._caller.may_block()
+            kind, payload = compress(kind, payload)
         if tag is not None:
             packed_tag = encode_key(tag)
             if len(packed_tag) > MAX_TAG_SIZE:
@@ -203,6 +230,10 @@ cdef class Handle:
         if span_ms == NEVER_MS:
             return 0
         return self._caller.now(store.region) + span_ms if span_ms else -1
+
+    def _put_entry(self, Store store not None, bytes key not None, Entry entry not None):
+        """Store an entry whose value the caller has put on `store`'s flash log."""
+        store.put(self._caller, key, entry, ALWAYS)
 
     cdef bint write(self, bytes key, Entry entry, Condition condition) except -1:
         cdef Store store

@@ -5,12 +5,16 @@ repairs the work of a writer that has died.
 """
 
 from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcmp
 
-from spillcache.encodings.entry cimport View, copy_entry, has_expired, is_part
+from spillcache.encodings.entry cimport TAGGED, View, copy_entry, has_expired, is_part
+from spillcache.encodings.prefixes cimport is_bare, is_protected
 from spillcache.eviction cimport note_use
 from spillcache.tiers cimport index
 from spillcache.tiers.machine cimport load, lowest_bit, match_tags, prefetch, relax
-from spillcache.tiers.region cimport STRIPES, Region, block_at, hash_key, stripe_of, unchanged
+from spillcache.tiers.region cimport (
+    STRIPES, Books, Region, block_at, hash_key, stripe_of, unchanged
+)
 
 
 cdef enum:
@@ -40,8 +44,21 @@ cdef inline object try_read(Region region, bytes key, uint32_t hash, uint64_t ve
     return entry
 
 
+cdef inline int refuse_cold(Store store, Caller caller, bytes key, Entry entry) except -1:
+    if entry is not None and entry.value is None and not store.flash.is_warm(key, &entry.locator):
+        caller.may_block()
+    return 0
+
+
 cdef Entry read(Store store, Caller caller, bytes key, bint is_use):
     """The entry under `key`, expired or not, or None."""
+    cdef Entry entry = read_entry(store, caller, key, is_use)
+    if caller.is_impatient:
+        refuse_cold(store, caller, key, entry)
+    return entry
+
+
+cdef inline Entry read_entry(Store store, Caller caller, bytes key, bint is_use):
     cdef Region region = store.region
     cdef uint32_t hash = hash_key(region, key, len(key))
     cdef uint64_t version
@@ -67,12 +84,17 @@ cdef list read_many(Store store, Caller caller, list keys):
     for _attempt in range(BATCH_TRIES):
         entries = try_read_many(store.region, keys)
         if entries is not None:
-            return entries
-    store.writer.lock(caller.timeout, False)
-    try:
-        return try_read_many(store.region, keys)
-    finally:
-        store.writer.unlock()
+            break
+    else:
+        store.writer.lock(caller.timeout, False)
+        try:
+            entries = try_read_many(store.region, keys)
+        finally:
+            store.writer.unlock()
+    if caller.is_impatient:
+        for key, entry in zip(keys, entries):
+            refuse_cold(store, caller, key, entry)
+    return entries
 
 
 cdef list try_read_many(Region region, list keys):
@@ -124,28 +146,34 @@ cdef bytes value_of(Store store, bytes key, Entry entry):
     return store.flash.read(key, len(key), &entry.locator)
 
 
-def scan(Store store not None, Caller caller not None, uint64_t cursor, uint64_t buckets):
+def scan(
+    Store store not None, Caller caller not None, uint64_t cursor, uint64_t buckets,
+    bytes prefix not None=b"", bytes tag=None,
+):
     """The next cursor, 0 at the end, and (key, entry) for the entries of the next buckets.
 
-    Parts and expired keys are included. A key that is present throughout is given exactly once.
+    Only keys that start with `prefix`, and have `tag` if that is given. Parts and expired keys are
+    included. A key that is present throughout is given exactly once.
     """
     cdef Region region = store.region
     cdef list found = []
     cdef uint64_t following
     while buckets and cursor < SCAN_END:
         buckets -= 1
-        following = try_scan(region, cursor, found)
+        following = try_scan(region, cursor, prefix, tag, found)
         if not following:
             store.writer.lock(caller.timeout, False)
             try:
-                following = try_scan(region, cursor, found)
+                following = try_scan(region, cursor, prefix, tag, found)
             finally:
                 store.writer.unlock()
         cursor = following
     return cursor % SCAN_END, found
 
 
-cdef uint64_t try_scan(Region region, uint64_t cursor, list found) except? 0:
+cdef uint64_t try_scan(
+    Region region, uint64_t cursor, bytes prefix, bytes tag, list found
+) except? 0:
     """Add one bucket's entries to `found` and return the next cursor, or add none and return 0."""
     cdef const uint64_t* stripe = stripe_of(region, index.scan_order(<uint32_t>cursor))
     cdef uint64_t version = load(stripe)
@@ -158,24 +186,31 @@ cdef uint64_t try_scan(Region region, uint64_t cursor, list found) except? 0:
         index.view_at(region, chain.cells[cell].reference, &view)
         if version & 1 or not unchanged(stripe, version):
             break
-        found.append((view.key[:view.key_size], copy_entry(&view)))
+        if starts_with(&view, prefix) and (
+            tag is None or (view.flags & TAGGED and view.tag[:view.tag_size] == tag)
+        ):
+            found.append((view.key[:view.key_size], copy_entry(&view)))
     if version & 1 or not unchanged(stripe, version):
         del found[before:]
         return 0
     return cursor
 
 
-def count_keys(Store store not None, Caller caller not None):
-    """The keys that have not expired. If some may have, that takes a pass over the index."""
+def count_keys(Store store not None, Caller caller not None, bytes prefix=None):
+    """The unexpired keys of the namespace that `prefix` stands for, or of all if it is None.
+
+    That takes a pass over the index, unless the books can tell.
+    """
     cdef Region region = store.region
+    cdef const Books* books = &store.header.books
     cdef uint64_t now_ms = store.now_if_needed(caller), cursor = 0, keys = 0
     cdef index.Chain chain
     cdef View view
     cdef uint32_t cell, _bucket
     while cursor < SCAN_END:
         store.writer.lock(caller.timeout, False)
-        if not cursor and not (store.header.books.expiring and store.header.earliest_ms <= now_ms):
-            keys = store.header.books.keys
+        if not (cursor or prefix or (books.expiring and store.header.earliest_ms <= now_ms)):
+            keys = books.keys - books.protected - (0 if prefix is None else books.namespaced)
             cursor = SCAN_END
         for _bucket in range(64):
             if cursor == SCAN_END:
@@ -183,6 +218,17 @@ def count_keys(Store store not None, Caller caller not None):
             cursor = index.scan_step(region, cursor, &chain)
             for cell in range(chain.count):
                 index.view_at(region, chain.cells[cell].reference, &view)
-                keys += not (is_part(view.key, view.key_size) or has_expired(&view, now_ms))
+                keys += belongs(&view, prefix) and not has_expired(&view, now_ms)
         store.writer.unlock()
     return keys
+
+
+cdef inline bint belongs(const View* view, bytes prefix) noexcept:
+    if prefix is None:
+        return not (is_part(view.key, view.key_size) or is_protected(view.key, view.key_size))
+    cdef size_t size = len(prefix)
+    return starts_with(view, prefix) and is_bare(view.key + size, view.key_size - size)
+
+
+cdef inline bint starts_with(const View* view, bytes prefix) noexcept:
+    return view.key_size >= len(prefix) and not memcmp(view.key, <char*>prefix, len(prefix))

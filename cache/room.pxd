@@ -1,8 +1,13 @@
 from libc.stdint cimport int64_t, uint64_t
 
-from spillcache.tiers.region cimport Mark
+from spillcache.tiers.region cimport Header, Mark
 from spillcache.tiers.table cimport Found
 from spillcache.tiers.writer cimport Writer
+
+
+cdef inline uint64_t capped_keys(const Header* header) noexcept:
+    """The keys that count towards `max_entries`."""
+    return header.books.keys - header.books.protected
 
 
 cdef int discard(Writer writer, Found* found, Mark counter) except -1

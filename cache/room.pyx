@@ -12,7 +12,7 @@ from spillcache.encodings.entry cimport (
 )
 from spillcache.tiers cimport compactor, heap, index, table
 from spillcache.tiers.machine cimport crash_point, fetch_add
-from spillcache.tiers.region cimport HEAP_START, Header, Region, begin, enter_stripe, save
+from spillcache.tiers.region cimport HEAP_START, Region, begin, enter_stripe, save
 
 from spillcache.encodings.errors import CacheFull
 from spillcache.tiers.file import failure
@@ -117,7 +117,7 @@ cdef inline bint lacks_ram(Region region, uint64_t size) noexcept:
 cdef bint is_short(Writer writer, uint64_t size, int64_t keys) noexcept:
     """Whether adding `size` bytes and `keys` keys would pass a limit."""
     return (size and lacks_ram(writer.region, size)) or (
-        keys > 0 and writer.header.books.keys + keys > writer.header.config.max_entries
+        keys > 0 and capped_keys(writer.header) + keys > writer.header.config.max_entries
     )
 
 

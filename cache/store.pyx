@@ -8,6 +8,7 @@ from spillcache.encodings.entry cimport (
     ANCHOR, FIRST_COLLECTION, MAX_INLINE_SIZE, ON_FLASH, Anchor,
     collection_id, has_expired, is_part, read_locator,
 )
+from spillcache.encodings.prefixes cimport is_protected
 from spillcache.encodings.unsigned cimport get_uint
 from spillcache.tiers cimport compactor, heap, index, table
 from spillcache.tiers.machine cimport crash_point, fetch_add, swap_if
@@ -73,7 +74,8 @@ cdef class Store:
         if entry is None or entry.value is None:
             return 0
         size = len(entry.value)
-        if entry.locator.segment or self.spills(entry):
+        if entry.locator.segment or (self.spills(entry) and not is_protected(key, len(key))):
+            caller.may_block()
             if size > limit // 4:
                 raise ValueTooLarge(
                     f"a value of {size:,} bytes is over a quarter of flash_limit "
@@ -107,6 +109,8 @@ cdef class Store:
         cdef uint32_t attempt = 0
         cdef int result = AGAIN
         cdef uint64_t now_ms
+        if self.header.config.syncs_always:
+            caller.may_block()
         try:
             while result == AGAIN:
                 attempt += 1
@@ -137,7 +141,7 @@ cdef class Store:
         cdef Found found
         cdef View view
         cdef uint64_t size
-        cdef int outcome
+        cdef int outcome, keys
         look_up(region, key, len(key), &found)
         cdef bint expired = found.present and has_expired(&found.view, now_ms)
         cdef bint holds = condition == ALWAYS or (condition == IF_PRESENT) == (
@@ -153,13 +157,16 @@ cdef class Store:
         elif not holds:
             return REFUSED
         elif entry.locator.segment and not self.flash.accepts(&entry.locator):
+            if entry.value is None:
+                raise Timeout("a stream's room on flash was taken back; write it again")
             return AGAIN
         else:
             entry.describe(key, &view)
             while True:
                 size = growth(region, &found, &view)
-                if room.is_short(writer, size, not found.present):
-                    room.make_room(writer, size, not found.present, now_ms, key)
+                keys = not (found.present or is_protected(key, len(key)))
+                if room.is_short(writer, size, keys):
+                    room.make_room(writer, size, keys, now_ms, key)
                     look_up(region, key, len(key), &found)
                 begin(region)
                 outcome = self.place(&found, &view, False)
@@ -198,6 +205,8 @@ cdef class Store:
         cdef uint64_t now_ms
         cdef Entry entry
         check_flash_total(self, changes)
+        if self.header.config.syncs_always:
+            caller.may_block()
         try:
             while True:
                 attempt += 1
@@ -234,7 +243,7 @@ cdef class Store:
         cdef bytes key
         for key, entry in changes.items():
             look_up(region, key, len(key), &found)
-            if not is_part(key, len(key)):
+            if not (is_part(key, len(key)) or is_protected(key, len(key))):
                 keys += (entry is not None) - found.present
             grown = 0
             if entry is not None:
@@ -299,6 +308,7 @@ cdef class Store:
         return table.DONE
 
     cdef int relieve(self, shortage, Caller caller, pinned, uint32_t attempt) except -1:
+        caller.may_block()
         if attempt > MAX_ATTEMPTS:
             raise Timeout(
                 f"other writers took the room made for this call {attempt - 1} times over; "

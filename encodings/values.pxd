@@ -13,6 +13,7 @@ cpdef enum Kind:
     RICH = 7
     PICKLE = 8
     SIGNED_PICKLE = 9
+    ZSTD = 10
 
 
 cdef class Codec:

@@ -13,6 +13,7 @@ class Kind(IntEnum):
     RICH = 7
     PICKLE = 8
     SIGNED_PICKLE = 9
+    ZSTD = 10
 
 class Codec:
     def __init__(

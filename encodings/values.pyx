@@ -14,6 +14,7 @@ from spillcache.encodings.plain cimport is_plain, unpack_tree
 from msgpack import Packer
 
 from spillcache.encodings import limits, pickles
+from spillcache.encodings.compression import decompress
 from spillcache.encodings.errors import Unreadable, UnsupportedType, ValueTooLarge
 
 
@@ -112,6 +113,9 @@ cdef class Codec:
             return rich_module().rebuild(unpack_tree(data), self.known_classes())
         if kind == PICKLE or kind == SIGNED_PICKLE:
             return self.decode_pickle(kind, data, key)
+        if kind == ZSTD:
+            kind, data = decompress(data)
+            return self.decode(kind, data, key)
         raise Unreadable(f"this release knows no value of kind {kind} with {size} bytes")
 
     cdef bytes encode_plain(self, object value):

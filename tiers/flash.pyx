@@ -10,7 +10,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from spillcache.encodings.checksum cimport xxh3
-from spillcache.encodings.entry cimport record_size
+from spillcache.encodings.entry cimport new_entry, record_size
 from spillcache.encodings.unsigned cimport get_uint, put_uint
 from spillcache.tiers.file cimport FILE_HEADER_SIZE, FILL_SIZE, file_name
 from spillcache.tiers.machine cimport crash_point, fetch_add, raise_to, round_up, wall_ms
@@ -31,6 +31,24 @@ cdef enum:
 SegmentInfo = namedtuple(
     "SegmentInfo", "number size filled live committed_at age_rank dedicated is_open in_use"
 )
+
+
+def locator_of(Entry entry not None):
+    """The segment, offset and size of a value on flash."""
+    return entry.locator.segment, entry.locator.offset, entry.locator.size
+
+
+def entry_at(uint8_t kind, locator, uint64_t expires_ms):
+    """An entry for the record that the caller has written at (segment, offset, size)."""
+    cdef Entry entry = new_entry(kind, None, expires_ms, None)
+    entry.locator = Locator(locator[0], locator[1], locator[2])
+    return entry
+
+
+def first_checksum(uint64_t seed, bytes key not None, uint64_t segment, uint64_t offset):
+    """A record's checksum before the first block of its value."""
+    cdef Locator locator = Locator(segment, offset, 0)
+    return checksum_of(seed, key, len(key), NULL, &locator)
 
 
 cdef uint64_t checksum_of(
@@ -103,6 +121,14 @@ cdef class FlashLog:
         if value_checksum(self.region.seed, key, key_size, <uint8_t*>value, locator) != stored:
             return None
         return value
+
+    cdef bint is_warm(self, bytes key, const Locator* locator) noexcept:
+        """Whether `read` would do no I/O."""
+        cdef int slot = locator.segment % SEGMENT_SLOTS
+        cdef File file = <File>self.files[slot]
+        if self.numbers[slot] != locator.segment or locator.size > MAPPED_LIMIT:
+            return False
+        return file.in_memory(locator.offset + 8 + len(key), 8 + locator.size) != NULL
 
     cdef int append(self, bytes key, Entry entry, uint64_t ceiling, double timeout) except -1:
         """Write the entry's value and set its locator. The caller must `settle` it afterwards."""
@@ -246,6 +272,39 @@ cdef class FlashLog:
                 if file is not None:
                     self.writer.sync_file(file)
         return 0
+
+    def reserve_record(self, uint64_t size, uint64_t ceiling, double timeout):
+        """The segment and offset of `size` bytes for the caller to write, then `release`."""
+        cdef Locator locator
+        self.reserve(size, ceiling, timeout, &locator)
+        return locator.segment, locator.offset
+
+    def reserve_segment(self, uint64_t size, uint64_t ceiling, double timeout):
+        """As `reserve_record`, in a segment of its own, which `enlarge` can add to."""
+        return self.add_segment(size, ceiling, timeout), FILE_HEADER_SIZE
+
+    def enlarge(self, uint64_t number, uint64_t size, uint64_t ceiling, double timeout):
+        """Add `size` bytes to a reserved segment. False if it has been taken back."""
+        cdef Segment* segment
+        self.writer.lock(timeout, False)
+        try:
+            segment = segment_of(self.region, number)
+            if segment == NULL or segment.state == FROZEN:
+                return False
+            if self.header.flash_used + size > ceiling:
+                raise FlashShortage(size)
+            begin(self.region)
+            adjust(self.region, &self.header.flash_used, size)
+            adjust(self.region, &segment.filled, size)
+            adjust(self.region, &segment.size, size)
+            self.region.finish()
+            segment.reserved_ms = wall_ms()
+            return True
+        finally:
+            self.writer.unlock()
+
+    def release(self, uint64_t number):
+        release(self, number)
 
     def adopt(self, uint64_t number, uint64_t size, bint is_open):
         """Enter a file that recovery found. A later number displaces an earlier in its slot."""

@@ -141,7 +141,7 @@ cdef void reclaim(Region region) noexcept nogil:
 
 
 cdef void clear(Region region) noexcept nogil:
-    """Forget every block. The change may allocate nothing after this."""
+    """Forget every block. The change must `save` whatever it allocates after this."""
     cdef Books* books = &region.header.books
     save(region, region.header.holes, sizeof(region.header.holes))
     memset(region.header.holes, 0, sizeof(region.header.holes))

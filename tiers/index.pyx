@@ -242,6 +242,7 @@ cdef bint split(Region region) noexcept nogil:
     store_chain(region, bucket_at(region, parent_of(added)), chain.cells, staying)
     crash_point("split")
     set_word(region, &region.header.buckets, added + 1)
+    save(region, bucket_at(region, added), sizeof(Bucket))  # in use, if this change cleared
     bucket_at(region, added).count = 0
     store_chain(region, bucket_at(region, added), leavers, leaving)
     return True

@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from spillcache.encodings.checksum cimport xxh3
@@ -86,7 +86,8 @@ cdef struct Config:
     uint32_t inline_limit
     uint32_t samples
     uint32_t policy
-    uint32_t syncs_always
+    uint16_t syncs_always
+    uint16_t compresses
 
 # What most changes touch. It is copied whole when one begins, which is cheaper than logging it.
 cdef struct Books:
@@ -94,6 +95,8 @@ cdef struct Books:
     uint64_t journal_base
     uint64_t journal_end
     uint64_t keys
+    uint64_t namespaced   # of the keys
+    uint64_t protected    # of the keys: locks and the like
     uint64_t entries      # keys and parts
     uint64_t expiring
     uint64_t live_bytes

@@ -241,6 +241,7 @@ cdef class Region:
         config.samples = settings.eviction_samples
         config.policy = POLICIES.index(settings.eviction)
         config.syncs_always = settings.durability == "always"
+        config.compresses = settings.get("compression") == "zstd"
         store(&config.version, config.version + 1)
         self.plan()
 

@@ -7,6 +7,7 @@ from spillcache.encodings.entry cimport (
     ANCHOR, ANCHOR_KEY_SIZE, EXPIRES, ON_FLASH, PART_KEY_SIZE, Locator,
     collection_id, is_part, lay_out, lay_out_part_key, read_locator, record_size,
 )
+from spillcache.encodings.prefixes cimport is_bare, is_protected
 from spillcache.encodings.unsigned cimport get_uint
 from spillcache.tiers cimport heap, index
 from spillcache.tiers.machine cimport crash_point
@@ -22,6 +23,10 @@ cdef inline void account(Region region, const View* entry, int64_t sign) noexcep
     header.books.entries += sign
     if not is_part(entry.key, entry.key_size):
         header.books.keys += sign
+        if is_protected(entry.key, entry.key_size):
+            header.books.protected += sign
+        elif not is_bare(entry.key, entry.key_size):
+            header.books.namespaced += sign
     if entry.flags & EXPIRES:
         header.books.expiring += sign
         if sign > 0 and entry.expires_ms < header.hints.sweep_earliest_ms:
@@ -101,7 +106,7 @@ cdef void clear(Region region) noexcept nogil:
     index.clear(region)
     heap.clear(region)
     header.books.keys = header.books.entries = header.books.expiring = 0
-    header.books.dead_collection = 0
+    header.books.namespaced = header.books.protected = header.books.dead_collection = 0
     header.hints.probation_count = 0
     for slot in range(SEGMENT_SLOTS):
         if header.segments[slot].live:
