@@ -207,7 +207,10 @@ cdef class Handle:
             self._caller.may_block()
             kind, payload = compress(kind, payload)
         if tag is not None:
-            packed_tag = encode_key(tag)
+            try:
+                packed_tag = encode_key(tag)
+            except UnsupportedType as error:
+                raise UnsupportedType(f"a tag follows the rules for keys, and {error}") from None
             if len(packed_tag) > MAX_TAG_SIZE:
                 raise ValueTooLarge(f"a tag may take 1,024 bytes, and this one {len(packed_tag):,}")
         if expire is not None or self.default_expire_ms != NEVER_MS:
@@ -242,6 +245,11 @@ cdef class Handle:
             if store.transaction is not None and enclosing(store, True) is not None:
                 return self.transact(put_if, (key, entry, condition), True, True)
             try:
+                # Checked early too, or a value would go to flash, and evict, only to be refused.
+                if condition != ALWAYS and store.spills(entry):
+                    stored = lookup.read(store, self._caller, key, False)
+                    if lookup.is_live(store, self._caller, stored) == (condition == IF_ABSENT):
+                        return False
                 return store.put(self._caller, key, entry, condition)
             except Detached:
                 pass

@@ -194,9 +194,10 @@ cdef class FlashLog:
         if file is None:
             self.header.open_segment = 0
             return None
+        # Also within what is filled already: cleaning may have paid for that from the spare room.
+        if others + max(end, segment.filled) > ceiling:
+            raise FlashShortage(size)
         if end > segment.filled:
-            if others + end > ceiling:
-                raise FlashShortage(size)
             if by_mapping(file, segment.size, size):
                 # A plain write finds a full disk, where touching the mapping would be SIGBUS.
                 filled = round_up(end, FILL_SIZE if end > FILL_SIZE else 4096)
