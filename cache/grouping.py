@@ -58,7 +58,9 @@ class Grouping(Base):
     def delete_tagged(self, tag: Hashable) -> int:
         """Remove the keys that have `tag`, a few at a time. Returns how many."""
         if tag is None:
-            raise UnsupportedType("tag cannot be None, which means no tag; use clear() for all keys")
+            raise UnsupportedType(
+                "tag cannot be None, which means no tag; use clear() for all keys"
+            )
         return self._remove_found(encode_key(tag))
 
     def _remove_found(self, tag: bytes | None) -> int:

@@ -117,7 +117,9 @@ class _Upload:
             reader = file and RecordReader(file, self._store.region.seed, self._key, locator)
             if not (reader and reader.is_intact):
                 raise _taken_back()
-            locator = self._record(*self._reserve(self._flash.reserve_record, locator[2]), reader.blocks())
+            locator = self._record(
+                *self._reserve(self._flash.reserve_record, locator[2]), reader.blocks()
+            )
         if self._store.settings().durability == "always" and (file := self._flash.file(locator[0])):
             self._store.writer.sync_file(file)
         return locator
@@ -180,5 +182,7 @@ def _open(reading: Reading, key: bytes) -> BinaryIO | None:
             report_unreadable(key, reason)
             return None
     if kind != Kind.BYTES:
-        raise WrongType(f"the key {show_key(key)} holds no bytes, so it cannot be a stream; use get")
+        raise WrongType(
+            f"the key {show_key(key)} holds no bytes, so it cannot be a stream; use get"
+        )
     return io.BytesIO(value)
