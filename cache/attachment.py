@@ -40,7 +40,8 @@ class Attachment:
         """The process that removes the directory when its last handle closes."""
         self._callers: dict[int, tuple[weakref.ref[object], Caller]] = {}
         self._run: _Run | None = None
-        self._changing: dict[str, object] = {}
+        self._turns: dict[object, object] = {}
+        """Who attaches or detaches, and then who waits to, in order."""
 
     def connect(
         self, handle: object, caller: Caller, named: Mapping[str, Any], is_open: bool
@@ -50,8 +51,9 @@ class Attachment:
         run = self._run
         if run and run.engine.is_usable() and (not is_open or run.is_at_path()):
             return run.engine
-        self._begin_change(caller.timeout)
+        turn = object()
         try:
+            self._wait_for(turn, caller.timeout)
             run = self._run
             if not (run and run.engine.is_usable() and run.is_at_path()):
                 self._run = None
@@ -59,18 +61,28 @@ class Attachment:
                     run.engine.leave()
                 if self.is_temporary and not os.path.isdir(self.path):
                     raise StorageError(f"the temporary cache in {self.path} has been closed")
+                start_thread = native("start_new_thread")
                 run = self._run = _Run(open_engine(self.path, caller, named, is_open))
-                native("start_new_thread")(self._keep_up, (run, caller))
+                try:
+                    start_thread(self._keep_up, (run, caller))
+                except RuntimeError as error:  # as at exit, from Python 3.12 on
+                    logger().warning(
+                        "%s has no upkeep in this process (%s); call sync() or close() after "
+                        "writing",
+                        self.path,
+                        error,
+                    )
             return run.engine
         finally:
-            del self._changing["owner"]
+            self._turns.pop(turn, None)
 
-    def _begin_change(self, timeout: float) -> None:
-        """Become the one thread that attaches or detaches."""
+    def _wait_for(self, turn: object, timeout: float) -> None:
+        """Become the one thread that attaches or detaches. The caller ends `turn` in any case."""
         owner, wait = current_owner(), Wait(timeout)
-        while (holder := self._changing.setdefault("owner", owner)) is not owner:
-            if holder == owner:
-                raise Timeout(f"{self.path} was called while this thread was opening or closing it")
+        if owner in self._turns.copy().values():
+            raise Timeout(f"{self.path} was called while this thread was opening or closing it")
+        self._turns[turn] = owner
+        while next(iter(self._turns.copy()), turn) is not turn:
             wait.pause("another thread's open or close", self.path)
 
     def release(self, handle: object, caller: Caller) -> None:
@@ -90,23 +102,27 @@ class Attachment:
         return max(reversed(living), key=lambda caller: caller.clock is not None, default=None)
 
     def _detach(self, caller: Caller, only_if_unused: bool, patience: float | None = None) -> None:
-        self._begin_change(caller.timeout if patience is None else patience)
+        turn = object()
         try:
+            self._wait_for(turn, caller.timeout if patience is None else patience)
             if only_if_unused and self._living_caller() is not None:
                 return
             run, self._run = self._run, None
             removes = self.remover_pid == os.getpid()
             if run is not None:
-                if removes:
+                try:
+                    if removes:
+                        run.engine.leave()
+                    run.stop(caller.timeout)
+                    run.engine.close(caller)
+                finally:
                     run.engine.leave()
-                run.stop(caller.timeout)
-                run.engine.close(caller)
             if removes:
                 import shutil
 
                 shutil.rmtree(self.path, ignore_errors=True)
         finally:
-            del self._changing["owner"]
+            self._turns.pop(turn, None)
 
     def _keep_up(self, run: "_Run", caller: Caller) -> None:
         run.thread = native("get_ident")()
@@ -144,9 +160,9 @@ class Attachment:
     def forget_parent(self) -> None:
         """In a forked child: the region's lock and the thread were the parent's."""
         run, self._run = self._run, None
-        self._changing = {}
+        self._turns = {}
         if run is not None:
-            run.engine.storage.writer.close()
+            run.engine.storage.writer.forget_parent()
 
 
 class _Run:
@@ -165,7 +181,7 @@ class _Run:
 
     def stop(self, timeout: float) -> None:
         self.wakeup.release()
-        if self.thread != native("get_ident")():
+        if self.thread not in (0, native("get_ident")()):  # one yet to start will end at once
             self.finished.acquire(timeout=timeout)
 
 

@@ -11,6 +11,7 @@ from spillcache.tiers.duties import Duty
 
 TICK_SECONDS = 0.1
 
+_SNAPSHOT_PATIENCE = 10.0  # seconds for each lock, since giving up wastes all that is written
 _SWEEP_SECONDS = 0.025  # of each tick, while there is much to remove
 _BUCKETS_AT_ONCE = 32
 _IDLE_SWEEP_BUCKETS = 2048  # a million keys are looked over in about five seconds
@@ -23,19 +24,32 @@ def tick(engine: Engine, caller: Caller, number: int) -> bool:
     storage.flash.drop_stale(number % _RESIDENCY_TICKS == 0)
     if storage.directory.readonly:
         return False
-    storage.commit_if_due(caller.timeout)
+    # The next sync must not wait for a stopped peer or a transaction, whatever `timeout` is.
+    impatient = caller.with_timeout(TICK_SECONDS)
+    storage.commit_if_due(5 * TICK_SECONDS)
     if rotation.is_snapshot_due(storage):
+        with storage.directory.locked(TICK_SECONDS):
+            pass  # no stopped peer has it
         with storage.duties.attempt(Duty.SNAPSHOT) as claimed:
             if claimed and rotation.is_snapshot_due(storage):
-                rotation.take_snapshot(storage, caller.timeout)
-    # What follows waits for transactions, and the next sync must not wait with it.
-    impatient = caller.with_timeout(min(caller.timeout, TICK_SECONDS))
+                rotation.take_snapshot(storage, _SNAPSHOT_PATIENCE)
     if storage.duties.is_my_turn(Duty.SWEEP, int(TICK_SECONDS * 900)):
         _sweep(engine, impatient)
+        if _is_over_a_limit(engine):  # the process that lowered it has died, or is still at work
+            engine.fit_limits(impatient)
     if not storage.flash.used:
         return False
     with storage.duties.attempt(Duty.FLASH) as claimed:
         return claimed and FlashSpace(storage, engine.store, impatient).work_ahead()
+
+
+def _is_over_a_limit(engine: Engine) -> bool:
+    settings, region = engine.store.settings(), engine.storage.region
+    return settings.eviction not in ("none", "volatile-lru") and (
+        region.ram_used > settings.ram_limit
+        or engine.storage.flash.used > settings.flash_limit
+        or region.keys > (settings.max_entries or region.keys)
+    )
 
 
 def _sweep(engine: Engine, caller: Caller) -> None:

@@ -3,7 +3,10 @@
 import _thread
 import os
 import sys
+import weakref
 from typing import Any
+
+from spillcache.tiers.file import File
 
 
 def native(name: str) -> Any:
@@ -15,27 +18,32 @@ def native(name: str) -> Any:
 no_fork = native("RLock")()
 """Held over short steps that a child must not inherit half done."""
 
-_open_locks: set["LockFile"] = set()
+_open_locks: "weakref.WeakSet[LockFile]" = weakref.WeakSet()
 
 
 class LockFile:
     """A descriptor to take file locks on.
 
-    A child closes its copy at once. Otherwise the locks would outlive a killed parent.
+    A child closes its copy at once. Otherwise the locks would outlive a killed parent. It also
+    closes when it is dropped, as it may be by Ctrl-C at any point.
     """
 
     def __init__(self, name: str, flags: int, dir_fd: int) -> None:
         with no_fork:
-            self.fd = os.open(name, flags | os.O_NOFOLLOW, 0o600, dir_fd=dir_fd)
+            fd = os.open(name, flags | os.O_NOFOLLOW, 0o600, dir_fd=dir_fd)
+            self._file: File | None = File(fd, name)
             _open_locks.add(self)
+
+    @property
+    def fd(self) -> int:
+        """The descriptor, or -1 once it is closed."""
+        return self._file.fd if self._file else -1
 
     def close(self) -> None:
         """Close, which drops the locks."""
         with no_fork:
-            if self in _open_locks:
-                _open_locks.remove(self)
-                os.close(self.fd)
-                self.fd = -1
+            self._file = None
+            _open_locks.discard(self)
 
 
 def _in_child() -> None:

@@ -73,8 +73,7 @@ cdef class Writer:
         elif header.phase != IDLE or header.abandoned or (gated and header.gate):
             store(&header.lock, 0)
             self.wait_for_lock(timeout, gated)
-        self.locking_thread = PyThread_get_thread_ident()
-        self.resumes_gc = PyGC_Disable()
+        enter(self)
         return 0
 
     cdef bint spin_for_lock(self) noexcept nogil:
@@ -106,11 +105,14 @@ cdef class Writer:
                 raise Detached(f"{self.folder.path} was closed or rebuilt during the call")
             if swap_if(&header.lock, holder, self.token) if orphaned else self.spin_for_lock():
                 if orphaned or header.phase != IDLE:
+                    enter(self)
                     try:
                         self.repair()
                     except BaseException:
                         store(&header.lock, 0)
                         raise
+                    finally:
+                        leave(self)
                 gate = header.gate if gated else 0
                 if not gate and not header.abandoned and not self.closed:
                     return 0
@@ -130,14 +132,9 @@ cdef class Writer:
     cdef int repair(self) except -1:
         """Finish or undo what the last holder of the lock left."""
         cdef Header* header = self.header
-        cdef bint collects = PyGC_Disable()
-        try:
-            if header.phase == SEALING and not self.journal.is_whole():
-                self.journal.erase()
-                store(&header.phase, CHANGING)
-        finally:
-            if collects:
-                PyGC_Enable()
+        if header.phase == SEALING and not self.journal.is_whole():
+            self.journal.erase()
+            store(&header.phase, CHANGING)
         crash_point("repair")
         if header.phase == CHANGING:
             if header.undo_spilled:
@@ -155,10 +152,8 @@ cdef class Writer:
             if self.header.phase != IDLE:
                 self.abort()
         finally:
-            self.locking_thread = 0
             store(&self.header.lock, 0)
-            if self.resumes_gc:
-                PyGC_Enable()
+            leave(self)
         return 0
 
     cdef int abort(self) except -1:
@@ -205,14 +200,12 @@ cdef class Writer:
         if durable:
             # Before readers are let in, so a sync that fails can still be undone unseen.
             self.journal.select()
-            self.busy += 1
-            if self.resumes_gc:  # other threads run meanwhile, and one may fork
+            if self.resumes_gc:  # or back-to-back syncs would keep it off for all other threads
                 PyGC_Enable()
             try:
                 self.sync_directory()
                 self.sync_file(self.journal.file)
             finally:
-                self.busy -= 1
                 self.resumes_gc = PyGC_Disable()
         frame.reset()
         self.region.finish()
@@ -290,11 +283,9 @@ cdef class Writer:
     def rewrite(self, File file not None, uint64_t offset, size_t size, double timeout):
         """Write part of a file again: after a failed sync the kernel takes its pages for clean."""
         self.lock(timeout, False)
-        self.busy += 1
         try:
             file.write(offset, file.read(offset, size))
         finally:
-            self.busy -= 1
             self.unlock()
 
     def configure(self, uint64_t version, settings, bytes record, double timeout):
@@ -313,3 +304,23 @@ cdef class Writer:
     def close(self):
         """Take the lock no more."""
         self.closed = True
+
+    def forget_parent(self):
+        """In a forked child: the token is the parent's, as is any thread that had the lock."""
+        self.closed = True
+        if self.locking_thread:
+            leave(self)
+
+
+cdef inline void enter(Writer writer) noexcept:
+    """Note that this thread has the lock. Any I/O under it lets the process's others run."""
+    writer.locking_thread = PyThread_get_thread_ident()
+    writer.busy += 1
+    writer.resumes_gc = PyGC_Disable()
+
+
+cdef inline void leave(Writer writer) noexcept:
+    writer.locking_thread = 0
+    writer.busy -= 1
+    if writer.resumes_gc:
+        PyGC_Enable()
