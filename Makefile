@@ -5,10 +5,29 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 COMPILED := $(wildcard */*.pyx */*.pxd */*.h)
 SOURCES := $(shell find cache encodings tiers -name '*.py' -o -name '*.pyi')
 
-.PHONY: test demo bench lint build clean
+.PHONY: test torture fuzz sanitize demo bench lint build clean
 
 test: lint
+	$(BIN)/python -m tests.kills.variants faults
 	$(BIN)/pytest -q -n 2
+
+# The long forms of the fault tests: 5,000 kills, and then 5,000 simulated power losses.
+torture: build
+	$(BIN)/python -m tests.kills.torture
+	$(BIN)/python -m tests.power.torture
+
+fuzz: build
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+# The tests under AddressSanitizer and UBSan, with gcc on Linux. Python never frees all it has,
+# so leaks are not looked for. The crash points have a build of their own.
+SANITIZED := tests --ignore tests/kills/test_crash_points.py
+sanitize: build
+	$(BIN)/python -m tests.kills.variants sanitized
+	PYTHONPATH=$(CURDIR)/build/sanitized PYTHONMALLOC=malloc \
+	LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) UBSAN_OPTIONS=print_stacktrace=1 \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:quarantine_size_mb=32 \
+	$(BIN)/pytest -q --capture=sys --timeout=1200 $(or $(ARGS),$(SANITIZED))
 
 demo: build
 	$(BIN)/python examples/demo.py

@@ -1,0 +1,146 @@
+"""Deaths at named crash points. This runs in the fault build, in a process of its own.
+
+python -m tests.kills.crashes DIRECTORY SCENARIO [ARGUMENT...]
+"""
+
+import logging
+import os
+import random
+import re
+import subprocess
+import sys
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from spillcache import Cache
+from spillcache.caller import Caller
+from spillcache.integrity import check
+from spillcache.opening import open_engine
+from spillcache.settings import Options
+from tests.kills import variants
+from tests.kills.processes import Child
+from tests.kills.workload import PROFILES, Ledger
+
+STEPS_TO_A_POINT = 600
+
+
+def points():
+    """Every name that the sources give to `crash_point`."""
+    sources = [*variants.ROOT.glob("*/*.pyx"), *variants.ROOT.glob("*/*.pxd")]
+    pattern = re.compile(r'crash_point\("([^"]+)"\)')
+    return sorted({name for source in sources for name in pattern.findall(source.read_text())})
+
+
+def run(build, directory, scenario, *arguments):
+    """Run one of the scenarios below in the fault build. Returns how many processes it killed."""
+    result = subprocess.run(
+        [sys.executable, "-m", __name__, directory, scenario.__name__, *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": str(build)},
+        cwd=variants.ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, f"{scenario.__name__}{arguments}: {result.stderr}"
+    return int(result.stdout)
+
+
+def dies_at(point, passes, function, *arguments):
+    """Run `function` in a child. True if it came to `point` that many times, and so died."""
+
+    def armed():
+        os.environ["SPILLCACHE_CRASH"] = f"{point}:{passes}"
+        function(*arguments)
+
+    return Child(armed).wait()
+
+
+def region_of(cache):
+    """What tells a region from the one that a rebuild would make."""
+    return cache._engine().storage.region.nonce
+
+
+@contextmanager
+def bystander(directory):
+    """Keep the region alive without ever taking its lock, which would repair it."""
+    engine = open_engine(str(directory), Caller(Options()), {}, False)
+    try:
+        yield engine.storage.region
+    finally:
+        engine.leave()
+
+
+def verify(directory, ledger):
+    with Cache(directory) as cache:
+        ledger.verify(cache)
+        assert (findings := check(cache)) == [], findings
+        assert cache.stats().damaged == 0
+
+
+def at_point(directory, point, company, rounds, seed):
+    """Kill writers at `point`: at their first pass, and then at later ones."""
+    rng = random.Random(f"{point} {seed}")
+    kills = 0
+    for profile, settings in PROFILES.items():
+        path = directory / profile
+        ledger = Ledger("writer", profile)
+
+        def write(path=path, settings=settings, ledger=ledger):
+            ledger.write(Cache(path, **settings))
+
+        with Cache(path, **settings) if company == "survivor" else nullcontext() as survivor:
+            region = survivor and region_of(survivor)
+            most_passes = 1
+            for _ in range(int(rounds)):
+                ledger.plan(rng.getrandbits(32), STEPS_TO_A_POINT)
+                died = dies_at(point, rng.randint(1, most_passes), write)
+                # Go on to later passes for as long as they come soon.
+                is_soon = died and ledger.progress < STEPS_TO_A_POINT // 10
+                most_passes = min(most_passes * 8, 2000) if is_soon else max(most_passes // 4, 1)
+                verify(path, ledger)
+                kills += died
+                if survivor and profile == "roomy":
+                    assert region_of(survivor) == region, "a small change cost a rebuild"
+    return kills
+
+
+def during_repair(directory, point):
+    """Kill a writer at `point`, and then each process that comes to repair its work."""
+    settings = PROFILES["roomy"]
+    ledger = Ledger("writer", "roomy")
+    Cache(directory, **settings).close()
+    kills = 0
+    with bystander(directory) as region:
+        for seed, passes in enumerate((3, 20)):
+            ledger.plan(seed, STEPS_TO_A_POINT)
+            assert dies_at(point, passes, lambda: ledger.write(Cache(directory, **settings)))
+            for step, nth in (("repair", 1), ("undo", 1), ("finish", 1), ("finish", 40)):
+                # A change whose frame is whole is kept, so it is only the others that are undone.
+                if step != "undo" or point not in ("after-frame", "finish"):
+                    assert dies_at(step, nth, lambda: len(Cache(directory))), step
+                    kills += 1
+            verify(directory, ledger)
+            assert not region.abandoned
+    return kills
+
+
+def in_large_transaction(directory, point, passes, outcome):
+    """Kill a writer whose change has outgrown the shared undo log."""
+    old = dict.fromkeys(range(2000), b"old" * 30)
+    with Cache(directory, ram_limit="2MiB") as survivor:
+        survivor.set_many(old)
+        region = region_of(survivor)
+        with Cache(directory, readonly=True) as reader:
+            assert dies_at(point, passes, lambda: survivor.delete_many(old))
+            wanted = {} if outcome == "kept" else old
+            assert reader.get_many(old) == wanted
+            assert survivor.get_many(old) == wanted
+            assert (region_of(survivor) != region) == (outcome == "rebuilt")
+            survivor.set("later", 1)
+            assert reader.get("later") == 1
+        assert check(survivor) == []
+    return 1
+
+
+if __name__ == "__main__":
+    logging.getLogger("spillcache").setLevel(logging.ERROR)
+    print(globals()[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:]))

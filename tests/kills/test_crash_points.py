@@ -1,0 +1,48 @@
+"""A process may die at any step of the compiled core."""
+
+from pathlib import Path
+
+import pytest
+
+import spillcache
+from tests.kills import crashes, variants
+
+
+@pytest.fixture(scope="module")
+def build():
+    return variants.build("faults")
+
+
+def modules_that_can_crash(package):
+    modules = package.rglob("*" + variants.SUFFIX)
+    return [path for path in modules if b"SPILLCACHE_CRASH" in path.read_bytes()]
+
+
+def test_only_the_fault_build_has_crash_points(build):
+    assert modules_that_can_crash(build / "spillcache")
+    assert not modules_that_can_crash(Path(spillcache.__file__).parent)
+
+
+@pytest.mark.parametrize("company", ["survivor", "alone"])
+@pytest.mark.parametrize("point", sorted(set(crashes.points()) - {"repair"}))  # which is below
+def test_a_death_at_a_crash_point_loses_nothing(build, tmp_path, point, company):
+    kills = crashes.run(build, tmp_path, crashes.at_point, point, company, 3, 0)
+    assert kills, f"the workload never reaches {point}"
+
+
+@pytest.mark.parametrize("point", ["insert", "batch", "half-frame", "after-frame", "finish"])
+def test_a_repair_that_is_cut_short_is_done_again(build, tmp_path, point):
+    assert crashes.run(build, tmp_path, crashes.during_repair, point)
+
+
+@pytest.mark.parametrize(
+    ("point", "passes", "outcome"),
+    [
+        ("batch", 10, "undone"),
+        ("batch", 1990, "rebuilt"),
+        ("before-frame", 1, "rebuilt"),
+        ("after-frame", 1, "kept"),
+    ],
+)
+def test_a_transaction_too_large_to_undo_is_all_or_nothing(build, tmp_path, point, passes, outcome):
+    assert crashes.run(build, tmp_path, crashes.in_large_transaction, point, passes, outcome)

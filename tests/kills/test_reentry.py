@@ -1,0 +1,245 @@
+"""Signal handlers, finalizers, Ctrl-C and other threads may break into any call."""
+
+import gc
+import random
+import signal
+import threading
+
+import pytest
+
+from spillcache import Cache
+from spillcache.integrity import check
+from spillcache.tiers.file import set_hook
+from tests.kills.crashes import verify
+from tests.kills.processes import Child
+from tests.kills.workload import PROFILES, Ledger, perform, steps
+
+STEPS = 600
+
+
+class Intruder:
+    """Reads and writes keys of its own, and knows what they must hold."""
+
+    def __init__(self, cache):
+        self.cache = cache
+        self.calls = 0
+        self.errors = []
+
+    def __call__(self):
+        cache = self.cache
+        try:
+            self.calls += 1
+            value = b"%d" % self.calls * (1 if self.calls % 3 else 400)
+            cache.set(("intruder", "value"), value)
+            assert cache.get(("intruder", "value")) == value
+            assert cache.incr(("intruder", "calls")) == self.calls
+            cache.hset(("intruder", "hash"), self.calls % 20, value)
+        except BaseException as error:
+            self.errors.append(error)
+
+    def finish(self):
+        assert not self.errors, self.errors[:3]
+        assert self.cache.get(("intruder", "calls")) == self.calls > 20
+
+
+def plan_without_checks(ledger, seed):
+    """`check` reads behind the gate, which does not keep out its own thread's handlers."""
+    planned = zip(range(STEPS), steps(ledger.owner, seed, is_alone=False), strict=False)
+    ledger.follow([step for _, step in planned if step != [("check",)]])
+
+
+@pytest.mark.parametrize("durability", ["everysec", "always"])
+def test_a_signal_handler_may_use_the_cache_at_any_moment(tmp_path, durability):
+    def write():
+        cache = Cache(tmp_path, **PROFILES["roomy"], durability=durability)
+        intruder, rng = Intruder(cache), random.Random(1)
+
+        def handler(*_):
+            intruder()
+            signal.setitimer(signal.ITIMER_REAL, rng.uniform(0.0001, 0.003))
+
+        signal.signal(signal.SIGALRM, handler)
+        handler()
+        ledger.write(cache)
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        intruder.finish()
+
+    ledger = Ledger("writer", "roomy")
+    plan_without_checks(ledger, 1)
+    assert not Child(write).wait()
+    verify(tmp_path, ledger)
+
+
+def test_a_finalizer_may_use_the_cache_at_any_collection(tmp_path):
+    def write():
+        cache = Cache(tmp_path, **PROFILES["roomy"])
+        intruder, thread = Intruder(cache), threading.get_ident()
+
+        class Garbage:
+            def __init__(self):
+                self.cycle = self
+
+            def __del__(self):
+                if threading.get_ident() == thread:
+                    intruder()
+                Garbage()
+
+        gc.freeze()
+        gc.set_threshold(5, 1, 1)
+        Garbage()
+        ledger.write(cache)
+        gc.disable()
+        intruder.finish()
+
+    ledger = Ledger("writer", "roomy")
+    plan_without_checks(ledger, 2)
+    assert not Child(write).wait()
+    verify(tmp_path, ledger)
+
+
+def test_a_finalizer_on_the_upkeep_thread_may_use_the_cache(tmp_path):
+    def write():
+        cache = Cache(tmp_path, **PROFILES["roomy"])
+        intruder, thread = Intruder(cache), threading.get_ident()
+
+        class Garbage:
+            def __init__(self):
+                self.cycle = self
+
+            def __del__(self):
+                if threading.get_ident() != thread:
+                    intruder()
+                Garbage()
+
+        gc.freeze()
+        gc.set_threshold(1, 1, 1)
+        Garbage()
+        while intruder.calls < 100 and not intruder.errors:
+            cache.set("work", bytes(5000))
+            threading.Event().wait(0.01)
+        gc.disable()
+        cache.close()
+        intruder.finish()
+
+    assert not Child(write).wait()
+    with Cache(tmp_path) as cache:
+        assert check(cache) == []
+
+
+@pytest.mark.parametrize("reopens", [False, True], ids=["calls", "opens-and-closes"])
+def test_ctrl_c_at_any_moment_leaves_nothing_held(tmp_path, reopens):
+    def interrupt(*_):
+        if armed:
+            armed.clear()
+            raise KeyboardInterrupt
+
+    def write():
+        cache, rng = Cache(tmp_path, **PROFILES["roomy"] | {"timeout": 10}), random.Random(3)
+        signal.signal(signal.SIGALRM, interrupt)
+        planned, interruptions = steps("writer", 3, is_alone=True), 0
+        while interruptions < 400:
+            step = next(planned)
+            try:
+                armed.append(True)
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 0.004 if reopens else 5e-4))
+                if reopens:
+                    cache.close()
+                perform(cache, step)
+                armed.clear()
+            except KeyboardInterrupt:
+                interruptions += 1
+            armed.clear()
+        cache.set("after", "all")
+        assert not Child(lambda: Cache(tmp_path, timeout=10).compact()).wait()
+        assert check(cache) == []
+        cache.close()
+        assert not Child(lambda: Cache(tmp_path, timeout=10).compact()).wait()
+
+    armed = []
+    assert not Child(write).wait()
+    with Cache(tmp_path) as cache:
+        assert cache.get("after") == "all"
+        assert sum(cache.get_many(("bank", number) for number in range(4)).values()) == 0
+
+
+def test_threads_may_close_the_handle_that_others_are_using(open_cache):
+    cache = open_cache(ram_limit="1MiB", timeout=30)
+    errors = []
+
+    def count(name):
+        try:
+            for number in range(400):
+                cache.set(name, b"%d" % number * 200)
+                assert cache.get(name) == b"%d" % number * 200
+                cache.incr("total")
+                if number % 40 == 0:
+                    cache.close()
+        except BaseException as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=count, args=(name,)) for name in "abc"]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert not errors
+    assert cache.get("total") == 1200
+    assert check(cache) == []
+
+
+def test_a_cache_works_where_no_thread_can_be_started(tmp_path, caplog):
+    def write():
+        threading.stack_size(1 << 60)
+        with Cache(tmp_path, timeout=1000) as cache:
+            cache.set("key", "value")
+        assert "has no upkeep" in caplog.text
+
+    assert not Child(write).wait()
+    with Cache(tmp_path) as cache:
+        assert cache.get("key") == "value"
+
+
+@pytest.fixture
+def paused_under_lock(open_cache):
+    """A cache in which another thread holds the writer lock and has let go of the GIL."""
+    cache = open_cache(timeout=30)
+    cache.close()
+    arrived, resume = threading.Event(), threading.Event()
+
+    def pause(action, path):
+        if threading.current_thread() is thread and action == "open" and path.endswith(".journal"):
+            set_hook(None)
+            arrived.set()
+            resume.wait()
+
+    thread = threading.Thread(target=cache.set, args=("key", "value"))
+    cache.get("key")
+    set_hook(pause)
+    thread.start()
+    try:
+        assert arrived.wait(60)
+        yield cache, resume
+    finally:
+        set_hook(None)
+        resume.set()
+        thread.join()
+
+
+def test_a_process_does_not_leave_while_one_of_its_threads_has_the_lock(paused_under_lock):
+    cache, resume = paused_under_lock
+    engine = cache._engine()
+    writer = engine.storage.writer
+    leaving = threading.Thread(target=engine.leave)
+    leaving.start()
+    leaving.join(0.1)
+    assert writer.is_alive(writer.token), "other processes would take the lock from under it"
+    resume.set()
+    leaving.join()
+    assert cache.get("key") == "value"
+
+
+def test_a_child_forked_during_another_threads_write_collects_garbage(paused_under_lock):
+    def in_child():
+        assert gc.isenabled()
+
+    assert not Child(in_child).wait()

@@ -1,0 +1,74 @@
+"""Builds the package again with other compiler flags, each variant in a folder under build/.
+
+The C that the release build generated is compiled as it is, and the Python files are linked, so
+putting the folder first on PYTHONPATH selects the variant.
+
+    python -m tests.kills.variants faults|sanitized
+"""
+
+import fcntl
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import spillcache
+
+ROOT = Path(__file__).resolve().parents[2]
+FLAGS = {
+    "faults": ["-O0", "-DSPILLCACHE_FAULTS"],
+    "sanitized": ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
+}
+SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
+
+
+def build(variant):
+    """Bring a variant up to date, and return its folder."""
+    folder = ROOT / "build" / variant
+    folder.mkdir(exist_ok=True)
+    release = Path(spillcache.__file__).parent
+    assert folder not in release.parents, "build a variant from the release, not from itself"
+    with (folder / "lock").open("w") as lock, ThreadPoolExecutor(os.cpu_count()) as pool:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        files = [path for path in release.rglob("*") if path.name.endswith((".py", SUFFIX))]
+        targets = [folder / "spillcache" / path.relative_to(release) for path in files]
+        list(pool.map(provide, [variant] * len(files), map(Path.resolve, files), targets))
+    return folder
+
+
+def provide(variant, original, target):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    module = original.relative_to(ROOT).with_name(original.name.removesuffix(SUFFIX) + ".c")
+    source = ROOT / "build" / "generated" / module
+    if original.suffix == ".py" or (variant == "faults" and not has_crash_points(source)):
+        if target.resolve() != original:
+            target.unlink(missing_ok=True)
+            target.symlink_to(original)
+        return
+    inputs = [source, Path(__file__), *(ROOT / "tiers").glob("*.h")]
+    if target.is_symlink() or not target.exists() or modified(target) < max(map(modified, inputs)):
+        compile_module(source, target, FLAGS[variant])
+
+
+def has_crash_points(source):
+    return b"sc_crash_point(" in source.read_bytes()
+
+
+def modified(path):
+    return path.stat().st_mtime_ns
+
+
+def compile_module(source, target, flags):
+    partial = target.with_suffix(".partial")
+    linker = shlex.split(sysconfig.get_config_var("LDSHARED"))
+    includes = [f"-I{sysconfig.get_path('include')}", f"-I{ROOT / 'tiers'}"]
+    common = ["-fPIC", "-fwrapv", "-fno-strict-aliasing", "-w"]
+    subprocess.run([*linker, *common, *includes, *flags, source, "-o", partial], check=True)
+    partial.replace(target)
+
+
+if __name__ == "__main__":
+    build(sys.argv[1])

@@ -1,0 +1,183 @@
+"""A seeded stream of calls that exercises every kind of write, and a model of what it leaves.
+
+A step is a list of calls, made in one transaction if there are several. The process that makes
+the steps counts them in shared memory. Once it is dead, the cache must hold what the model does
+after that many steps, or after one more.
+"""
+
+import itertools
+import random
+
+from spillcache.integrity import check
+from tests.kills.processes import shared_words
+
+COMMON = {"hash_max_listpack_entries": 8, "timeout": 30}
+PROFILES = {
+    "roomy": {**COMMON, "ram_limit": "4MiB", "flash_limit": "16MiB", "eviction": "none"},
+    "tight": {**COMMON, "ram_limit": "256KiB", "flash_limit": "256KiB"},
+}
+ACCOUNTS = [("bank", number) for number in range(4)]
+
+KEYS = 1200  # twice what the smallest index holds before it grows
+TIDE = 60  # steps of filling, then as many of emptying
+
+
+def steps(owner, seed, is_alone):
+    """Steps on the keys `(owner, ...)`. Each value is written once only."""
+    rng = random.Random(seed)
+    serials = itertools.count()
+
+    def value(sizes=(0, 0, 30, 200, 200, 1500)):
+        return f"{seed}:{next(serials)};".encode().ljust(rng.choice(sizes), b".")
+
+    def keys(count):
+        first = rng.randrange(KEYS)
+        return [(owner, (first + offset) % KEYS) for offset in range(count)]
+
+    def fields():
+        return rng.sample(range(80), rng.choice([1, 3, 40]))
+
+    def call(is_filling):
+        table = (owner, "hash", rng.randrange(3))
+        match rng.choices(range(10), [6, 2, 4, 4, 1, 1, 1, 1, 0.3, 0.3])[0]:
+            case 0:
+                return "set", (owner, rng.randrange(40)), value(), rng.choice([None, 1000])
+            case 1:
+                return "delete", *keys(1)
+            case 2 if is_filling:
+                return "set_many", {key: value((0, 30, 240, 240)) for key in keys(150)}
+            case 2:
+                return "delete_many", keys(400)
+            case 3 if is_filling:
+                return "hset", table, {field: value((0,) * 15 + (600,)) for field in fields()}
+            case 3:
+                return "hdel", table, *rng.sample(range(80), rng.choice([1, 40, 76]))
+            case 4:
+                return "incr", (owner, "count")
+            case 5:
+                return "touch", (owner, rng.randrange(40)), 2000
+            case 6:
+                return "set", ("fleeting", rng.randrange(9)), value(), 0.001
+            case 7:
+                return "set", (owner, rng.randrange(40)), value((5000, 9000)), None
+            case 8:
+                return "delete", table
+            case _:
+                return "set_many", {key: value((700,)) for key in keys(12)}
+
+    for number in itertools.count(rng.randrange(2 * TIDE)):
+        is_filling = number // TIDE % 2 == 0
+        draw = rng.random()
+        if draw < 0.012:
+            yield [("compact",)]
+        elif draw < 0.018:
+            yield [("check",)]
+        elif draw < 0.024 and is_alone:
+            yield [("clear",)]
+        elif draw < 0.2:
+            payer, payee = rng.sample(ACCOUNTS, 2)
+            yield [("incr", payer, -1), call(is_filling), call(is_filling), ("incr", payee, 1)]
+        else:
+            yield [call(is_filling)]
+
+
+def perform(cache, step):
+    if len(step) > 1:
+        with cache.transact():
+            for call in step:
+                perform(cache, [call])
+        return
+    match step[0]:
+        case ("check",):
+            assert (findings := check(cache)) == [], findings
+        case "hset", key, mapping:
+            cache.hset(key, mapping=mapping)
+        case name, *arguments:
+            getattr(cache, name)(*arguments)
+
+
+def predict(model, step):
+    """Change `model` as `perform` changes a cache. A hash is replaced, so copies may be shallow."""
+    for call in step:
+        match call:
+            case "set", key, value, _:
+                model[key] = value
+            case "set_many", mapping:
+                model.update(mapping)
+            case "delete", key:
+                model.pop(key, None)
+            case "delete_many", keys:
+                for key in keys:
+                    model.pop(key, None)
+            case "hset", key, mapping:
+                model[key] = model.get(key, {}) | mapping
+            case "hdel", key, *fields:
+                table = model.pop(key, {})
+                if kept := {field: table[field] for field in table.keys() - fields}:
+                    model[key] = kept
+            case "incr", key:
+                model[key] = model.get(key, 0) + 1
+            case ("clear",):
+                model.clear()
+
+
+class Ledger:
+    """What one owner's keys must hold, over the lives of the processes that write them."""
+
+    def __init__(self, owner, profile, is_alone=True):
+        self.owner = owner
+        self.evicts = profile != "roomy"
+        self.is_alone = is_alone
+        self.model = {}
+        self.acknowledged = 0
+        self._done = shared_words(1)
+        self._steps = iter(())
+
+    @property
+    def progress(self):
+        return self._done[0]
+
+    def plan(self, seed, count=None):
+        """Choose the next writer's steps. Before it is forked."""
+        self.follow(itertools.islice(steps(self.owner, seed, self.is_alone), count))
+
+    def follow(self, planned):
+        self._steps = iter(planned)
+        self._done[0] = 0
+
+    def write(self, cache):
+        """In the child."""
+        for step in self._steps:
+            perform(cache, step)
+            self._done[0] += 1
+
+    def verify(self, cache):
+        """In the parent, once the child is dead."""
+        before = self.model
+        for step in itertools.islice(self._steps, self.progress):
+            predict(before, step)
+        self.acknowledged += self.progress
+        in_flight = next(self._steps, [])
+        after = dict(before)
+        predict(after, in_flight)
+        self.follow(())
+        self.model = {key: value for key, value in cache.items() if key[0] == self.owner}
+        wrong = min(self._disagreements(before), self._disagreements(after), key=len)
+        assert not wrong, f"(key, found, wanted): {wrong[:3]!r:.900}; during {in_flight!r:.300}"
+        if not self.evicts:
+            assert sum(cache.get_many(ACCOUNTS).values()) == 0, "half a transaction is there"
+
+    def _disagreements(self, wanted):
+        return [
+            (key, self.model.get(key), wanted.get(key))
+            for key in self.model.keys() | wanted.keys()
+            if key[0] == self.owner and not self._agrees(self.model.get(key), wanted.get(key))
+        ]
+
+    def _agrees(self, found, wanted):
+        if found == wanted or not self.evicts or wanted is None:
+            return found == wanted
+        # An evicted hash or count starts anew with its next write.
+        if isinstance(found, dict):
+            return found.items() <= wanted.items()
+        return found is None or (isinstance(found, int) and found < wanted)
