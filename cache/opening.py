@@ -47,6 +47,10 @@ def open_engine(path: str, caller: Caller, named: Mapping[str, Any], is_open: bo
     except BaseException:
         engine.leave()
         raise
+    region = engine.storage.region
+    if region.memory.file is not None and region.capacity > engine.storage.setting("ram_limit"):
+        engine.close(caller)  # the RAM file had to hold what a lowered limit has now evicted
+        return open_engine(path, caller, named, is_open=False)
     return engine
 
 

@@ -122,6 +122,9 @@ def seal(storage: Storage, base: int, tail: int) -> dict[str, Any] | None:
         Mark.SYNCED
     ):
         return None
+    if region.capacity != storage.setting("ram_limit"):
+        return None  # the file is too large for a limit that was lowered
+    region.raise_mark(Mark.PUBLISHED, tail)  # as writing the seal will, after the checksum
     return {
         "layout": regions.LAYOUT_VERSION,
         "checksum": regions.fingerprint(region.memory),
