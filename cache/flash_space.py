@@ -29,7 +29,8 @@ _SLOTS_IN_USE = 250  # of 256
 
 
 def _fullness(segment: SegmentInfo) -> float:
-    return segment.live / max(segment.filled - HEADER_SIZE, 1)
+    """Of the records, not of the file: moving values would only pad another segment as much."""
+    return segment.live / max(segment.size - HEADER_SIZE, 1)
 
 
 def _dead_bytes(segment: SegmentInfo) -> int:

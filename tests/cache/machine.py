@@ -23,7 +23,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from spillcache import Cache, CacheFull, ValueTooLarge, WrongType, lookup
+from spillcache import Cache, CacheFull, ValueTooLarge, WrongType, integrity, lookup
 from spillcache.flash_space import FlashSpace
 from spillcache.tiers.region import Mark
 from tests.cache.model import Model
@@ -212,6 +212,7 @@ class Machine(RuleBasedStateMachine):
     @outside_transactions
     @invariant()
     def is_sound(self):
+        assert integrity.check(self.cache) == []
         assert self.cache.stats().damaged == 0
 
     @outside_transactions
