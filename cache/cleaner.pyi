@@ -8,10 +8,19 @@ def find_values(
 
 class Cleaner:
     def __init__(
-        self, store: Store, caller: Caller, segment: int, ceiling: int, evicts: bool, pinned: object
+        self,
+        store: Store,
+        caller: Caller,
+        segment: int,
+        ceiling: int,
+        evicts: bool,
+        spares: bool,
+        pinned: object,
     ) -> None: ...
     def clean(self, records: list[tuple[bytes, int]], moves: bool) -> None: ...
     @property
     def damaged(self) -> list[bytes]: ...
     @property
     def spared_bytes(self) -> int: ...
+    @property
+    def moved_bytes(self) -> int: ...

@@ -50,7 +50,10 @@ def list_records(const uint8_t[::1] window, uint64_t start):
 
 @cython.final
 cdef class Cleaner:
-    """Works on one segment, which must be frozen."""
+    """Works on one segment, which must be frozen.
+
+    If it `evicts`, values go, except that with `spares` those stay that were read.
+    """
 
     cdef Store store
     cdef Caller caller
@@ -58,12 +61,14 @@ cdef class Cleaner:
     cdef uint64_t segment
     cdef uint64_t ceiling
     cdef bint evicts
+    cdef bint spares
     cdef object pinned
     cdef readonly list damaged
-    cdef readonly uint64_t spared_bytes
+    cdef readonly uint64_t spared_bytes  # left in place
+    cdef readonly uint64_t moved_bytes
 
     def __init__(
-        self, Store store not None, Caller caller not None, segment, ceiling, evicts, pinned
+        self, Store store not None, Caller caller not None, segment, ceiling, evicts, spares, pinned
     ):
         self.store = store
         self.caller = caller
@@ -71,6 +76,7 @@ cdef class Cleaner:
         self.segment = segment
         self.ceiling = ceiling
         self.evicts = evicts
+        self.spares = spares
         self.pinned = pinned
         self.damaged = []
 
@@ -93,7 +99,8 @@ cdef class Cleaner:
         staged = []
         try:
             for key, offset in records:
-                locator = Locator(self.segment, offset, self.judge(key, offset, now_ms, False))
+                size = self.judge(key, offset, now_ms, not self.spares)
+                locator = Locator(self.segment, offset, size)
                 if not locator.size:
                     continue
                 if not moves:
@@ -110,6 +117,7 @@ cdef class Cleaner:
                         raise
                 else:
                     staged.append((key, offset, entry))
+                    self.moved_bytes += record_size(len(key), locator.size)
         finally:
             try:
                 self.store.flash.make_durable([move[2] for move in staged])

@@ -5,7 +5,7 @@ nearly full the oldest goes, and only values that were read since they were writ
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from spillcache import chores
 from spillcache.caller import Caller
@@ -51,6 +51,8 @@ class FlashSpace:
         self._limit: int = storage.setting("flash_limit")
         # Values move into the segment that writers leave free, or past a limit that was lowered.
         self._ceiling = self._limit if self._flash.used <= self._limit else 2 * self._flash.used
+        # Readers can use values again as fast as they are spared, so sparing has to end.
+        self._bytes_to_spare = self._limit // 2
 
     def _lacks(self, size: int) -> bool:
         room = self._limit - self._flash.segment_size - self._flash.used
@@ -67,20 +69,23 @@ class FlashSpace:
     def make_room(self, size: int) -> None:
         """Free enough for a record of `size` bytes, or raise CacheFull."""
         with self._duty():
-            wait = Wait(self._caller.timeout)
-            # A value that was read is spared once, so each segment may need two visits.
-            visits = 2 * len(self._flash.segments()) + 2
-            while self._lacks(size):
-                if visits and self._free_one(size):
-                    visits -= 1
-                elif visits and self._others_are_writing():
-                    wait.pause("other writers' flash records", self._storage.directory.path)
-                else:
-                    raise CacheFull(
-                        f"flash_limit ({self._limit:,} bytes) is reached, and the eviction policy "
-                        "leaves nothing more to evict for this call; raise the limit, delete keys, "
-                        "or change eviction"
-                    )
+            self._make_room(size)
+
+    def _make_room(self, size: int) -> None:
+        wait = Wait(self._caller.timeout)
+        # Each segment may be compacted, then have its values spared, then lose them.
+        visits = 3 * len(self._flash.segments()) + 2
+        while self._lacks(size):
+            if visits and self._free_one(size):
+                visits -= 1
+            elif visits and self._others_are_writing():
+                wait.pause("other writers' flash records", self._storage.directory.path)
+            else:
+                raise CacheFull(
+                    f"flash_limit ({self._limit:,} bytes) is reached, and the eviction policy "
+                    "leaves nothing more to evict for this call; raise the limit, delete keys, "
+                    "or change eviction"
+                )
 
     def _others_are_writing(self) -> bool:
         is_batch = isinstance(self._pinned, dict)  # whose own reservations will not go away
@@ -95,8 +100,9 @@ class FlashSpace:
         idle = [segment for segment in self._flash.segments() if not segment.in_use]
         closed = [segment for segment in idle if not segment.is_open] or idle
         emptiest = min(closed, key=_fullness, default=None)
-        if emptiest and not emptiest.dedicated and _fullness(emptiest) <= _FULLEST_TO_COMPACT:
-            return self._empty(emptiest, evicts=False)
+        pays = emptiest and not emptiest.dedicated and _fullness(emptiest) <= _FULLEST_TO_COMPACT
+        if emptiest and pays and self._empty(emptiest, evicts=False):
+            return True
         if evictable := self._evictable(idle):
             oldest = min(evictable, key=lambda segment: (segment.is_open, segment.age_rank))
             return self._empty(oldest, evicts=True)
@@ -132,7 +138,9 @@ class FlashSpace:
         # A small log is quick to clean on demand, and half a segment of it is too much to spare.
         evicts_any = self._storage.setting("eviction") not in ("none", "volatile-lru")
         if evicts_any and self._limit >= 64 * segment_size and self._lacks(segment_size // 2):
-            return self._free_one(0)
+            with suppress(CacheFull):
+                self._make_room(segment_size // 2)
+            return False
         closed = [segment for segment in segments if not (segment.in_use or segment.is_open)]
         if closed and self._flash.used > 3 * sum(s.live for s in segments) + 2 * segment_size:
             emptiest = min(closed, key=_fullness)
@@ -150,7 +158,10 @@ class FlashSpace:
     def _empty(self, segment: SegmentInfo, evicts: bool) -> bool:
         """Move or evict a segment's values, and retire it. False if they have nowhere to go."""
         number, timeout = segment.number, self._caller.timeout
-        cleaner = Cleaner(self._store, self._caller, number, self._ceiling, evicts, self._pinned)
+        spares = self._bytes_to_spare > 0
+        cleaner = Cleaner(
+            self._store, self._caller, number, self._ceiling, evicts, spares, self._pinned
+        )
         moves = not segment.dedicated
         try:
             self._flash.freeze(number, timeout)
@@ -164,6 +175,8 @@ class FlashSpace:
             for key in cleaner.damaged:
                 report_damage(key, self._storage.directory.path, is_kept=False)
             self._store.report_limits()
+        if evicts:
+            self._bytes_to_spare -= cleaner.spared_bytes + cleaner.moved_bytes
         self._flash.renew(number)
         self._storage.retire_segments([number], timeout)
         return True

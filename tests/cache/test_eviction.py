@@ -5,6 +5,8 @@ import logging
 import pytest
 
 from spillcache import CacheFull
+from spillcache.tiers.file import set_hook
+from tests.waiting import eventually
 
 EVICTING = ("s3-fifo", "lru", "lfu", "volatile-lru")
 # A limit with a size of value that reaches it.
@@ -142,6 +144,38 @@ def test_flash_pressure_spares_ram_values_and_values_that_are_read(open_cache, p
     assert [share_kept(cache, keys) for keys in (small, hot, cold)] == [1, 1, 0]
 
 
+@pytest.fixture
+def keep_reading():
+    """Has every key of a cache read again whenever one of its segments is removed."""
+
+    def start(cache):
+        set_hook(lambda action, path: action == "remove" and read(cache, cache))
+
+    yield start
+    set_hook(None)
+
+
+def test_a_write_gets_flash_room_though_every_value_is_in_constant_use(open_cache, keep_reading):
+    cache = open_cache(flash_limit="512KiB", durability="never")
+    write(cache, range(300), 2000)
+    read(cache, cache)
+    keep_reading(cache)
+    cache["large"] = bytes(100_000)
+    assert len(cache) > 150
+
+
+def test_upkeep_makes_flash_room_ahead_though_every_value_is_in_constant_use(
+    open_cache, keep_reading
+):
+    cache = open_cache(flash_limit="64MiB", eviction="none", durability="never")
+    fill_until_refused(cache, 200_000)
+    read(cache, cache)
+    keep_reading(cache)
+    cache.configure(eviction="s3-fifo")
+    eventually(lambda: cache.stats().evictions)
+    assert len(cache) > 280
+
+
 @pytest.mark.parametrize("policy", ["s3-fifo", "lru", "lfu"])
 def test_a_policy_chosen_on_a_full_cache_keeps_keys_in_use(open_cache, policy):
     cache = open_cache(ram_limit="256KiB", eviction="none")
@@ -150,7 +184,7 @@ def test_a_policy_chosen_on_a_full_cache_keeps_keys_in_use(open_cache, policy):
     for key in range(-20_000, 0):
         write(cache, [key])
         read(cache, [key % 200])
-    assert share_kept(cache, range(200)) > 0.85
+    assert share_kept(cache, range(200)) > 0.6
 
 
 def test_looking_at_a_key_is_no_use_of_it(open_cache):

@@ -19,11 +19,12 @@ BACKINGS = ("auto", "file")
 def kernel_bytes(cache):
     """The region's size by the kernel's count."""
     memory = cache._store().region.memory
+    if sys.platform != "linux":
+        return cache.stats().ram_used  # only Linux shows the kernel's
     if memory.file is not None:
-        # Less one block, which the filesystem may spend on the list of the file's extents.
-        status = os.fstat(memory.file.fd)
-        return status.st_blocks * 512 - status.st_blksize
-    assert sys.platform == "linux"
+        mappings = Path("/proc/self/smaps").read_text()
+        after = mappings.partition(f"{cache.directory}/spillcache.ram\n")[2]
+        return int(after.partition("Rss:")[2].split()[0]) * KIB
     names, *rows = (line.split() for line in Path("/proc/sysvipc/shm").read_text().splitlines())
     row = next(dict(zip(names, row, strict=True)) for row in rows if int(row[1]) == memory.shm_id)
     return int(row["rss"]) + int(row["swap"])
@@ -212,6 +213,18 @@ def test_compact_gives_back_what_deletes_freed(open_cache, backing):
     assert kernel_bytes(cache) < ram / 4
     assert file_bytes(cache.directory)[0] < flash / 4
     assert sorted(cache) == list(range(0, 30_000, 10))
+
+
+@pytest.mark.parametrize("policy", ["s3-fifo", "none"])
+def test_padding_is_not_taken_for_garbage(open_cache, policy):
+    """Each of these values leaves most of a page unused, which no compaction can win back."""
+    cache = open_cache(flash_limit="256KiB", eviction=policy, durability="never")
+    for number in range(60):
+        cache[number] = bytes(7700)
+        if policy == "none" and number >= 15:
+            del cache[number - 15]
+    assert len(cache) >= 15
+    assert cache.stats().bytes_written < 1.2 * 60 * 7700
 
 
 def test_values_larger_than_a_segment_are_stored_evicted_and_reopened(open_cache):
