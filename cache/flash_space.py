@@ -25,6 +25,7 @@ _FULLEST_TO_COMPACT = 0.75
 _WINDOW = 1 << 21
 _RECORDS_AT_ONCE = 512
 _BUCKETS_TO_EXPIRE = 4096
+_PAGE, _FILL_SIZE = 1 << 12, 1 << 16  # the steps in which a segment's file grows
 _SLOTS_IN_USE = 250  # of 256
 
 
@@ -155,6 +156,23 @@ class FlashSpace:
                 if not segment.in_use and _dead_bytes(segment) > segment.size // 20:
                     self._empty(segment, evicts=False)
 
+    def _prepare_to_move(self, segment: SegmentInfo) -> bool:
+        """See to it that all of a segment's values can move. False if there is not the room.
+
+        A move that stopped halfway would have used up the spare segment and freed none, and then
+        no delete could make room again.
+        """
+        spare = self._ceiling - self._flash.used - HEADER_SIZE - segment.live
+        segment_size = self._flash.segment_size
+        step = _FILL_SIZE if segment_size > _FILL_SIZE else _PAGE
+        for head in self._flash.segments():
+            if head.is_open and head.number != segment.number:
+                if head.size + segment.live <= min(head.filled, segment_size):
+                    return True
+                if 0 <= spare < min(step, segment_size - head.filled):  # what it may be padded by
+                    self._flash.freeze(head.number, self._caller.timeout)
+        return spare >= 0
+
     def _empty(self, segment: SegmentInfo, evicts: bool) -> bool:
         """Move or evict a segment's values, and retire it. False if they have nowhere to go."""
         number, timeout = segment.number, self._caller.timeout
@@ -163,6 +181,9 @@ class FlashSpace:
             self._store, self._caller, number, self._ceiling, evicts, spares, self._pinned
         )
         moves = not segment.dedicated
+        may_move_all = not evicts or self._storage.setting("eviction") == "volatile-lru"
+        if moves and may_move_all and not self._prepare_to_move(segment) and not evicts:
+            return False
         try:
             self._flash.freeze(number, timeout)
             for records in self._records(segment):

@@ -173,6 +173,8 @@ def test_upkeep_makes_flash_room_ahead_though_every_value_is_in_constant_use(
     keep_reading(cache)
     cache.configure(eviction="s3-fifo")
     eventually(lambda: cache.stats().evictions)
+    set_hook(None)
+    cache.compact()  # which waits for upkeep to finish
     assert len(cache) > 280
 
 

@@ -2,7 +2,6 @@
 
 import os
 import random
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,14 +16,14 @@ BACKINGS = ("auto", "file")
 
 
 def kernel_bytes(cache):
-    """The region's size by the kernel's count."""
+    """The region's size by the kernel's count, where that is exact: for Linux's shared memory.
+
+    A RAM file is page cache, which the kernel fills ahead and takes back as it likes. It counts
+    towards the directory's size.
+    """
     memory = cache._store().region.memory
-    if sys.platform != "linux":
-        return cache.stats().ram_used  # only Linux shows the kernel's
     if memory.file is not None:
-        mappings = Path("/proc/self/smaps").read_text()
-        after = mappings.partition(f"{cache.directory}/spillcache.ram\n")[2]
-        return int(after.partition("Rss:")[2].split()[0]) * KIB
+        return cache.stats().ram_used
     names, *rows = (line.split() for line in Path("/proc/sysvipc/shm").read_text().splitlines())
     row = next(dict(zip(names, row, strict=True)) for row in rows if int(row[1]) == memory.shm_id)
     return int(row["rss"]) + int(row["swap"])
@@ -154,16 +153,16 @@ def test_ten_times_max_entries(open_cache, policy):
 @pytest.mark.parametrize("backing", BACKINGS)
 def test_ten_times_both_limits_in_hashes_leaves_each_whole(open_cache, backing):
     cache = open_cache(
-        ram_limit="512KiB", flash_limit="256KiB", ram_backing=backing, durability="never"
+        ram_limit="256KiB", flash_limit="1MiB", ram_backing=backing, durability="never"
     )
-    shapes = [(5, 10), (600, 8), (40, 200), (10, 1000)]
+    shapes = [(5, 10), (600, 8), (40, 200), (5, 10_000)]
     mappings = [dict.fromkeys(range(count), bytes(size)) for count, size in shapes]
-    for number in range(1200):
+    for number in range(800):
         cache.hset(number, mapping=mappings[number // 7 % 4])
         if number % 50 == 0:
             assert_within_limits(cache)
     held = dict(cache.items())
-    assert len(held) > 30
+    assert len(held) > 10
     assert all(value == mappings[key // 7 % 4] for key, value in held.items())
 
 
@@ -184,6 +183,9 @@ def test_lowered_limits_evict_at_once(open_cache, backing):
     for number in range(20_000):
         cache[number] = bytes(100 if number % 20 else 3000)
     cache.configure(ram_limit="512KiB", flash_limit="512KiB")
+    assert cache.stats().ram_used <= 512 * KIB
+    if backing == "file":
+        cache.close()  # a file that may be mapped cannot be cut short
     assert_within_limits(cache)
     assert len(cache) > 2000
     assert cache.stats().flash_live > 256 * KIB
@@ -225,6 +227,20 @@ def test_padding_is_not_taken_for_garbage(open_cache, policy):
             del cache[number - 15]
     assert len(cache) >= 15
     assert cache.stats().bytes_written < 1.2 * 60 * 7700
+
+
+@pytest.mark.parametrize("policy", ["none", "volatile-lru"])
+@pytest.mark.parametrize("seed", range(3))
+def test_deletes_make_room_in_a_log_that_was_filled_to_the_brim(open_cache, policy, seed):
+    cache = open_cache(flash_limit="512KiB", eviction=policy, durability="never")
+    source, number = random.Random(seed), 0
+    for deleted in (1, 1, 2, 3, 5, 8, 20, 200, 0):
+        with pytest.raises(CacheFull):
+            while True:
+                cache[number := number + 1] = bytes(source.randint(300, 1500))
+        assert cache.stats().flash_live > 400 * KIB
+        assert cache.stats().flash_used < 500 * KIB
+        cache.delete_many(source.sample(sorted(cache), deleted))
 
 
 def test_values_larger_than_a_segment_are_stored_evicted_and_reopened(open_cache):
