@@ -17,7 +17,7 @@ from spillcache.tiers.region cimport Mark, Region, begin
 from spillcache.tiers.table cimport Found, look_up
 
 from spillcache.encodings.errors import DiskFull
-from spillcache.tiers.interruptions import FlashShortage
+from spillcache.tiers.interruptions import FlashShortage, Shortage
 
 
 cdef enum:
@@ -122,7 +122,7 @@ cdef class Cleaner:
             try:
                 self.store.flash.make_durable([move[2] for move in staged])
                 for key, offset, entry in staged:
-                    self.repoint(key, offset, entry)
+                    self.complete_move(key, offset, entry)
             finally:
                 for move in staged:
                     self.store.flash.settle(move[2])
@@ -169,6 +169,14 @@ cdef class Cleaner:
         finally:
             self.store.writer.unlock()
         return 0
+
+    cdef int complete_move(self, bytes key, uint64_t offset, Entry moved) except -1:
+        """Wait for journal room if need be: the spare segment has no room for a second copy."""
+        while True:
+            try:
+                return self.repoint(key, offset, moved)
+            except Shortage as shortage:
+                self.store.host.relieve(shortage, self.caller, self.pinned)
 
     cdef int repoint(self, bytes key, uint64_t offset, Entry moved) except -1:
         cdef Found found

@@ -182,7 +182,8 @@ class FlashSpace:
         )
         moves = not segment.dedicated
         may_move_all = not evicts or self._storage.setting("eviction") == "volatile-lru"
-        if moves and may_move_all and not self._prepare_to_move(segment) and not evicts:
+        fits = not (moves and may_move_all and segment.live) or self._prepare_to_move(segment)
+        if not (fits or evicts):
             return False
         try:
             self._flash.freeze(number, timeout)

@@ -51,7 +51,7 @@ tags = st.sampled_from([None, "tag", ("tag", 2)])
 seeds = st.integers(0, 255)
 
 LIVE_SETTINGS = {
-    "ram_limit": st.sampled_from([256 * KIB, 512 * KIB]),
+    "ram_limit": st.sampled_from([256 * KIB, 256 * KIB, 512 * KIB]),
     "flash_limit": st.sampled_from([64 * KIB, 256 * KIB, 1024 * KIB]),
     "max_entries": st.sampled_from([None, None, None, 5, 300]),
     "inline_limit": st.sampled_from([256, 0, 32, 2048]),
@@ -187,14 +187,22 @@ class Machine(RuleBasedStateMachine):
 
     @initialize(named=st.fixed_dictionaries(LIVE_SETTINGS | OTHER_SETTINGS), data=st.data())
     def open(self, named, data):
-        named |= data.draw(self.extra_settings)
+        self.start(**named | data.draw(self.extra_settings))
+
+    def start(self, **named):
         self.cache = Cache(self.root / "cache", clock=self.clock, **named)
 
     @invariant()
+    def check_all(self):
+        self.holds_what_the_model_does()
+        self.describes_keys_as_the_model_does()
+        if not self.blocks:
+            self.is_sound()
+            self.note_what_happened()
+
     def holds_what_the_model_does(self):
         self.compare(self.cache)
 
-    @invariant()
     def describes_keys_as_the_model_does(self):
         encodings = {}
         for key, item in self.model.held.items():
@@ -209,14 +217,10 @@ class Machine(RuleBasedStateMachine):
             self.seen[f"{info.type} in {info.tier}"] += 1
         self.encodings = encodings
 
-    @outside_transactions
-    @invariant()
     def is_sound(self):
         assert integrity.check(self.cache) == []
         assert self.cache.stats().damaged == 0
 
-    @outside_transactions
-    @invariant()
     def note_what_happened(self):
         region = self.cache._store().region
         sizes = count_buckets(self.cache), region.ram_used, region.mark(Mark.SNAPSHOT_START)
@@ -378,7 +382,7 @@ class Machine(RuleBasedStateMachine):
     @rule(named=st.just({}) | st.fixed_dictionaries({}, optional=LIVE_SETTINGS | OTHER_SETTINGS))
     def reopen(self, named):
         self.cache.close()
-        self.cache = Cache(self.root / "cache", clock=self.clock, **named)
+        self.start(**named)
         self.sizes = None
         self.seen["reopening"] += bool(self.model.held)
         self.account_for_losses()
@@ -393,9 +397,8 @@ class Machine(RuleBasedStateMachine):
         self.seen["backup"] += bool(self.model.held)
 
 
-def run(machine_class, examples, steps=50):
-    """Run a machine, on more examples under a longer profile. Returns what happened, how often."""
-    seen = Counter()
+def counting(seen):
+    """A context in which flash compactions, which no statistic shows, are counted in `seen`."""
     empty = FlashSpace._empty
 
     def watched_empty(space, segment, evicts):
@@ -403,8 +406,14 @@ def run(machine_class, examples, steps=50):
         seen["flash compaction"] += emptied and segment.live > 0 and not evicts
         return emptied
 
+    return mock.patch.object(FlashSpace, "_empty", watched_empty)
+
+
+def run(machine_class, examples, steps=50):
+    """Run a machine, on more examples under a longer profile. Returns what happened, how often."""
+    seen = Counter()
     examples = examples * settings().max_examples // 100
-    with mock.patch.object(FlashSpace, "_empty", watched_empty):
+    with counting(seen):
         run_state_machine_as_test(
             lambda: machine_class(seen),
             settings=settings(max_examples=examples, stateful_step_count=steps),

@@ -232,9 +232,16 @@ def test_padding_is_not_taken_for_garbage(open_cache, policy):
 @pytest.mark.parametrize("policy", ["none", "volatile-lru"])
 @pytest.mark.parametrize("seed", range(3))
 def test_deletes_make_room_in_a_log_that_was_filled_to_the_brim(open_cache, policy, seed):
-    cache = open_cache(flash_limit="512KiB", eviction=policy, durability="never")
+    # So small a journal often runs out in the middle of a move.
+    cache = open_cache(
+        ram_limit="256KiB",
+        ram_backing="file",
+        flash_limit="512KiB",
+        eviction=policy,
+        durability="never",
+    )
     source, number = random.Random(seed), 0
-    for deleted in (1, 1, 2, 3, 5, 8, 20, 200, 0):
+    for deleted in (1, 1, 2, 3, 5, 8, 20, 60, 60, 60, 200, 0):
         with pytest.raises(CacheFull):
             while True:
                 cache[number := number + 1] = bytes(source.randint(300, 1500))
