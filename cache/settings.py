@@ -62,6 +62,7 @@ class Settings(_Frozen, Mapping[str, "Any"]):
     zset_max_listpack_entries: int = 128
     zset_max_listpack_value: int = 64
     list_max_listpack_size: int = -2
+    compression: str | None = None
     durability: str = "everysec"
     ram_backing: str = "auto"
     mode: int = 0o700
@@ -129,7 +130,18 @@ def split(named: Mapping[str, object]) -> tuple[dict[str, Any], Options]:
 
 
 def validate(named: Mapping[str, object]) -> dict[str, Any]:
-    """Check stored settings and return them in normal form."""
+    """Check stored settings that a caller names, and return them in normal form."""
+    settings = normalize(named)
+    if settings.get("compression"):
+        from spillcache.encodings import compression
+
+        if compression.library() is None:
+            raise SettingError(f"compression='zstd' needs zstandard; {compression.INSTALL}")
+    return settings
+
+
+def normalize(named: Mapping[str, object]) -> dict[str, Any]:
+    """As `validate`, without asking whether this process has the packages that they need."""
     for name in named:
         if name in _PER_HANDLE:
             raise SettingError(
@@ -282,6 +294,12 @@ def _max_entries(name: str, value: object) -> int | None:
     return count
 
 
+def _compression(name: str, value: object) -> str | None:
+    if value is not None and not (isinstance(value, str) and value == "zstd"):
+        raise _refusal(name, value, "'zstd', or None for no compression")
+    return None if value is None else "zstd"
+
+
 def _list_size(name: str, value: object) -> int:
     size = _whole_number(value)
     if not size or not -5 <= size <= _INT32_MAX:
@@ -361,6 +379,7 @@ _STORED: dict[str, Check] = {
     "zset_max_listpack_entries": _count(0, _INT32_MAX),
     "zset_max_listpack_value": _size(0, _INT32_MAX),
     "list_max_listpack_size": _list_size,
+    "compression": _compression,
     "durability": _choice("everysec", "always", "never"),
     "ram_backing": _choice("auto", "shm", "file"),
     "mode": _mode,

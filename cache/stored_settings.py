@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import msgpack
 
 from spillcache.encodings.errors import SettingError
-from spillcache.settings import Settings, validate
+from spillcache.settings import Settings, normalize
 
 _AT_NEXT_START = ("ram_backing", "mode")
 
@@ -70,7 +70,7 @@ def _trusted(stored: object) -> dict[str, Any]:
     kept = dict(stored) if isinstance(stored, dict) else {}
     for name in kept.keys() & Settings().keys():
         try:
-            kept |= validate({name: kept[name]})
+            kept |= normalize({name: kept[name]})
         except SettingError:
             del kept[name]
     return kept

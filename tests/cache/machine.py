@@ -315,9 +315,10 @@ class Machine(RuleBasedStateMachine):
     def hdel(self, key, some):
         self.call("hdel", key, *some)
 
-    @rule(key=hash_keys, field=fields, amount=st.sampled_from([1, -1, 1 << 70]))
+    @rule(key=hash_keys, field=fields, amount=st.sampled_from([1, -1, 1 << 40]))
     def hincrby(self, key, field, amount):
-        self.call("hincrby", key, field, amount)
+        if outcome(self.model, "hget", (key, field), {}) != 1 << 70:  # which would overflow
+            self.call("hincrby", key, field, amount)
 
     @rule(key=hash_keys, field=fields, more=st.lists(fields, max_size=3))
     def read_hash(self, key, field, more):

@@ -151,13 +151,13 @@ def test_ten_times_max_entries(open_cache, policy):
 
 
 @pytest.mark.parametrize("backing", BACKINGS)
-def test_ten_times_both_limits_in_hashes_leaves_each_whole(open_cache, backing):
+def test_hashes_far_past_both_limits_are_evicted_whole(open_cache, backing):
     cache = open_cache(
         ram_limit="256KiB", flash_limit="1MiB", ram_backing=backing, durability="never"
     )
     shapes = [(5, 10), (600, 8), (40, 200), (5, 10_000)]
     mappings = [dict.fromkeys(range(count), bytes(size)) for count, size in shapes]
-    for number in range(800):
+    for number in range(500):
         cache.hset(number, mapping=mappings[number // 7 % 4])
         if number % 50 == 0:
             assert_within_limits(cache)

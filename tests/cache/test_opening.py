@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from spillcache import Cache, SettingError, Settings, StorageError
+from spillcache.encodings import compression
 from spillcache.tiers import recovery, system
 from tests.waiting import eventually
 
@@ -157,6 +158,15 @@ def test_what_cannot_change_live_waits_with_a_warning(open_cache, caplog, name, 
     second.close()
     cache = open_cache(ram_limit="1MiB")
     assert (cache.settings[name], dict(cache.items())) == (value, CONTENT)
+
+
+def test_without_zstandard_compression_cannot_be_named_but_stays_stored(open_cache, monkeypatch):
+    monkeypatch.setattr(compression, "library", object)
+    open_cache(compression="zstd").close()
+    monkeypatch.setattr(compression, "library", lambda: None)
+    with pytest.raises(SettingError, match=r"spillcache\[zstd\]"):
+        open_cache(compression="zstd")
+    assert open_cache(max_entries=5).settings.compression == "zstd"
 
 
 def test_a_handles_own_settings_are_not_shared(open_cache):

@@ -37,6 +37,7 @@ def test_the_defaults_are_the_documented_ones() -> None:
         "zset_max_listpack_entries": 128,
         "zset_max_listpack_value": 64,
         "list_max_listpack_size": -2,
+        "compression": None,
         "durability": "everysec",
         "ram_backing": "auto",
         "mode": 0o700,
@@ -46,11 +47,11 @@ def test_the_defaults_are_the_documented_ones() -> None:
 
 
 def test_settings_survive_the_catalog_with_names_from_a_later_release() -> None:
-    settings = Settings(max_entries=5, compression="zstd")
+    settings = Settings(max_entries=5, encryption="aes")
     copy = Settings(**msgpack.unpackb(msgpack.packb(dict(settings))))
     assert copy == settings
     assert hash(copy) == hash(settings)
-    assert (copy.max_entries, copy["compression"], copy.get("absent")) == (5, "zstd", None)
+    assert (copy.max_entries, copy["encryption"], copy.get("absent")) == (5, "aes", None)
 
 
 @pytest.mark.parametrize("frozen", [Settings(mode=0o770), Options(types=(Order,), secret=(b"a",))])
@@ -153,6 +154,7 @@ def test_a_range_includes_its_ends_and_nothing_beyond(name: str, low: int, high:
         ("max_entries", 1.5, "None for no cap"),
         ("eviction", "LRU", "'lru'"),
         ("durability", True, "'everysec'"),
+        ("compression", "gzip", "'zstd'"),
         ("ram_backing", "disk", "'file'"),
         ("mode", "700", "0o700"),
         ("default_expire", "60", "seconds"),
