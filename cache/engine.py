@@ -230,8 +230,8 @@ class _Departed:
 def log_changes(path: str, old: SettingsRecord, new: SettingsRecord) -> None:
     """Say which settings have changed, and which wait."""
     for name, value in new.current.items():
-        if value != old.current[name]:
-            logger().info("%s: %s changed from %r to %r", path, name, old.current[name], value)
+        if value != (former := old.current.get(name)):
+            logger().info("%s: %s changed from %r to %r", path, name, former, value)
     for name, value in new.waiting.items():
         if value != old.waiting.get(name):
             logger().warning(

@@ -1,7 +1,6 @@
 """Fills a new region from the snapshot and the journal. It reads the files and changes none."""
 
 import os
-from collections import Counter
 
 from spillcache.encodings.entry import anchor_key
 from spillcache.encodings.headers import HEADER_SIZE
@@ -17,6 +16,7 @@ FIRST_POSITION = (1 << 16) + HEADER_SIZE
 
 _UNKNOWN = (1 << 64) - 1
 _HOLES_REPORTED = 100
+_ANY_EXTENT = 1 << 22  # which a collection may keep from the time of a higher ram_limit
 _PART_PREFIX = b"\xff"
 
 
@@ -205,10 +205,9 @@ class Load:
             self._report_dangling(keys)
             for key in keys:
                 replay.delete(key)
-        if self.damage or replay.dropped_for_room:
-            self._drop_incomplete_collections()
+        self._drop_unsound_collections()
         for key in replay.anchors:
-            collection = int.from_bytes(key[1:], "little")
+            collection = _collection_of(key)
             if replay.get(key) and self._root_of(collection) is None:
                 replay.bury(collection)
 
@@ -216,7 +215,7 @@ class Load:
         by_segment: dict[int, list[bytes]] = {}
         for key in keys:
             is_part = key[:1] == _PART_PREFIX
-            owner = self._root_of(int.from_bytes(key[1:9], "little")) if is_part else None
+            owner = self._root_of(_collection_of(key)) if is_part else None
             by_segment.setdefault(self._replay.segment_of(key), []).append(owner or key)
         for number, owners in sorted(by_segment.items()):
             name = file_name("flash", number)
@@ -232,22 +231,47 @@ class Load:
                 return owner
         return None
 
-    def _drop_incomplete_collections(self) -> None:
-        """A part that is present is current, so a collection is whole if none is missing."""
+    def _is_sound(self, collection: int) -> bool:
+        """Whether root, anchor and parts agree, which the engine takes on trust from here on.
+
+        A part that is present is current, so a collection is whole if none is missing.
+        """
         replay = self._replay
-        collections = {
-            key: int.from_bytes(key[1:9], "little")
-            if key[:1] == _PART_PREFIX
-            else entry.collection_id
+        anchor = replay.get(anchor_key(collection))
+        if anchor is None:
+            return False
+        parts, extent, _, _ = anchor.as_anchor()
+        # Removing a collection takes a step for each number, and a part takes over 16 bytes.
+        if extent > max(self._storage.region.capacity // 4, _ANY_EXTENT):
+            return False
+        if collection not in replay.roots:  # it was being removed, if nothing was lost
+            return not (self.damage or replay.dropped_for_room)
+        return (
+            replay.roots[collection] == 1
+            and self._root_of(collection) is not None
+            and replay.parts.get(collection, 0) == parts
+            and replay.extents.get(collection, 0) <= extent
+        )
+
+    def _drop_unsound_collections(self) -> None:
+        replay = self._replay
+        anchored = {_collection_of(key) for key in replay.anchors if replay.get(key)}
+        present = anchored | replay.roots.keys() | replay.parts.keys()
+        unsound = {collection for collection in present if not self._is_sound(collection)}
+        if not unsound:
+            return
+        keys = [
+            key
             for key in replay.keys(dangling=False)
             if (entry := replay.get(key))
-        }
-        whole = set()
-        for collection, entries in Counter(collections.values()).items():
-            anchor = replay.get(anchor_key(collection))
-            is_rooted = self._root_of(collection) is not None
-            if anchor and is_rooted and entries == anchor.as_anchor()[0] + 2:
-                whole.add(collection)
-        for key, collection in collections.items():
-            if collection not in whole:
-                replay.delete(key)
+            and (entry.collection_id or _collection_of(key)) in unsound
+        ]
+        if not (self.damage or replay.dropped_for_room):
+            problem = f"{len(unsound)} collections are dropped, since their parts do not agree"
+            self.damage.append(Finding(problem, keys=user_keys(keys)))
+        for key in keys:
+            replay.delete(key)
+
+
+def _collection_of(part: bytes) -> int:
+    return int.from_bytes(part[1:9], "little")

@@ -4,8 +4,8 @@ cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from spillcache.encodings.entry cimport (
-    ANCHOR, FIRST_PARTED, ON_FLASH, Locator, View, copy_entry, is_part, measure, parse,
-    read_locator, record_size, well_formed,
+    ANCHOR, ANCHOR_KEY_SIZE, FIRST_PARTED, ON_FLASH, PART_KEY_SIZE, Locator, View,
+    collection_id, copy_entry, is_part, measure, parse, read_locator, record_size, well_formed,
 )
 from spillcache.encodings.unsigned cimport get_uint
 from spillcache.encodings.records cimport (
@@ -41,6 +41,8 @@ cdef class Replay:
     cdef uint64_t drop_cursor
     cdef int64_t search_credit
     cdef readonly set anchors
+    # By collection: how many roots and parts are present, and a number above all its parts'.
+    cdef readonly dict roots, parts, extents
     cdef readonly dict unsynced  # by segment, the least offset of a record past the watermark
     cdef readonly bint may_dangle
     cdef readonly uint64_t malformed
@@ -50,6 +52,7 @@ cdef class Replay:
         self.region = flash.region
         self.flash = flash
         self.anchors = set()
+        self.roots, self.parts, self.extents = {}, {}, {}
         self.unsynced = {}
         self.search_credit = 1 << 24
 
@@ -206,10 +209,14 @@ cdef class Replay:
             self.malformed += 1
             return self.remove(found) if found.present else 0
         while True:
+            if found.present:
+                self.tally(&found.view, -1)
             outcome = table.put(region, found, entry, index.Cell(0, 0, 0, 0))
             heap.reclaim(region)
             if outcome == table.DONE:
                 break
+            if found.present:
+                self.tally(&found.view, 1)
             if outcome == table.INDEX_FULL or not compactor.gather(
                 region, heap.block_size(region, entry.size)
             ):
@@ -220,6 +227,7 @@ cdef class Replay:
                     return 0
                 self.drop_some()
             look_up(region, entry.key, entry.key_size, found)
+        self.tally(entry, 1)
         if entry.kind == ANCHOR:
             self.anchors.add(entry.key[:entry.key_size])
         elif entry.flags & ON_FLASH and self.dangles(entry):
@@ -227,7 +235,19 @@ cdef class Replay:
         compactor.tidy(region, 4)
         return 0
 
-    cdef int remove(self, Found* found) noexcept:
+    cdef inline int tally(self, const View* entry, int sign) except -1:
+        if entry.kind >= FIRST_PARTED:
+            add_to(self.roots, collection_id(entry), sign)
+        elif entry.key_size == PART_KEY_SIZE and is_part(entry.key, entry.key_size):
+            id = get_uint(entry.key + 1, 8)
+            add_to(self.parts, id, sign)
+            extent = get_uint(entry.key + ANCHOR_KEY_SIZE, 4) + 1
+            if extent > self.extents.get(id, 0):
+                self.extents[id] = extent
+        return 0
+
+    cdef int remove(self, Found* found) except -1:
+        self.tally(&found.view, -1)
         table.remove(self.region, found)
         heap.reclaim(self.region)
         return 0
@@ -257,6 +277,7 @@ cdef class Replay:
     cpdef forget(self):
         """Drop all that was loaded. Every later record applies, whatever the snapshot held."""
         table.clear(self.region)
+        self.roots, self.parts, self.extents = {}, {}, {}
         self.last_chunk_position = 0
 
     def keys(self, bint dangling):
@@ -303,3 +324,11 @@ cdef class Replay:
         compactor.tidy(self.region, <uint64_t>-1 >> 8)
         compactor.trim(self.region)
         self.region.recovering = False
+
+
+cdef int add_to(dict counts, id, int amount) except -1:
+    """Count, keeping no zeros."""
+    count = counts.pop(id, 0) + amount
+    if count:
+        counts[id] = count
+    return 0

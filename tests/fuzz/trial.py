@@ -1,0 +1,95 @@
+"""Opens forged caches and uses them. Each call may give a miss or a typed error, and no more."""
+
+import faulthandler
+import logging
+import multiprocessing
+import os
+import random
+import resource
+import shutil
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from spillcache import Cache, SpillcacheError, integrity
+from tests.fuzz.forgery import HASHES, TYPES, VALUES, Forgery, original
+from tests.power.support import assert_sound, drop, repeatable, scratch, tick
+
+_MOST_CPU_SECONDS = 5  # processor time, which a busy machine does not stretch; 0.01 is usual
+_MOST_GROWTH_KIB = 256 << 10
+
+
+def _calls(cache, rng):
+    """Reads of all that the original held, and then writes over it."""
+    yield lambda: (len(cache), list(cache), cache.stats())
+    yield integrity.check, cache
+    keys = [*VALUES, "tagged", *HASHES]
+    for key in keys:
+        yield cache.info, key
+        if key in HASHES:
+            yield cache.hlen, key
+            yield cache.hmget, key, list(HASHES[key])
+        yield cache.hgetall if key in HASHES else cache.get, key
+    yield lambda: list(cache.items())
+    for key, fields in HASHES.items():
+        if rng.random() < 0.5:
+            yield lambda key=key: cache.hset(key, mapping=dict.fromkeys(range(90, 130), bytes(300)))
+        yield cache.hdel, key, *rng.sample(list(fields), rng.randrange(1, len(fields) + 1))
+    for key in rng.sample(keys, 6):
+        yield rng.choice((cache.delete, cache.touch, cache.pop)), key
+    yield tick, cache
+    yield cache.compact
+
+
+def _use(path, rng):
+    try:
+        cache = Cache(path, types=TYPES, timeout=1)
+    except SpillcacheError:
+        return
+    try:
+        calls = list(_calls(cache, rng))
+        if rng.random() < 0.5:  # a read may drop what a write would have tripped over
+            rng.shuffle(calls)
+        for call in calls:
+            function, *arguments = call if isinstance(call, tuple) else (call,)
+            with suppress(SpillcacheError):
+                function(*arguments)
+        drop(cache)
+        cache.clear()  # after which nothing of the forgery may be left to trouble the cache
+        cache.set("key", bytes(1000))
+        assert cache.get("key") == bytes(1000)
+        assert_sound(cache)
+    finally:
+        drop(cache)
+
+
+def _run(root, mutate, seeds, current):
+    logging.disable()
+    faulthandler.enable(2)
+    faulthandler.register(signal.SIGPROF, 2, chain=True)
+    is_sanitized = "asan" in os.environ.get("LD_PRELOAD", "")  # whose own memory would count
+    parts = original(root)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    for seed in seeds:
+        current.value = seed
+        rng = random.Random(seed)
+        forgery = Forgery(*parts)
+        mutate(forgery, rng)
+        forgery.write(root / "forged")
+        signal.setitimer(signal.ITIMER_PROF, _MOST_CPU_SECONDS * (5 if is_sanitized else 1))
+        with repeatable(seed):
+            _use(root / "forged", rng)
+        growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak
+        assert is_sanitized or growth < _MOST_GROWTH_KIB
+        shutil.rmtree(root / "forged")
+
+
+def first_failure(mutate, seeds):
+    """Try the seeds in a child. Returns None, or the first that fails and the child's status."""
+    context = multiprocessing.get_context("fork")
+    current = context.RawValue("q", -1)
+    with scratch() as root:
+        child = context.Process(target=_run, args=(Path(root), mutate, seeds, current))
+        child.start()
+        child.join()
+    return (current.value, child.exitcode) if child.exitcode else None
