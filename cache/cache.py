@@ -11,7 +11,13 @@ from spillcache.encodings.errors import SettingError, UnsupportedType, WrongType
 from spillcache.encodings.keys import encode_key
 from spillcache.handle import listed_keys, load
 from spillcache.keyspace import Keyspace
-from spillcache.kinds import FIRST_COLLECTION
+from spillcache.kinds import FIRST_COLLECTION, HASH_EXPIRING
+from spillcache.field_expiry import FieldExpiry
+from spillcache.lists import Lists
+from spillcache.moving import Moving
+from spillcache.sets import Sets
+from spillcache.sorted_sets import SortedSets
+from spillcache.stored_hash import StoredHash
 from spillcache.messages import show_key, wrong_type
 from spillcache.settings import validate
 from spillcache.stats import Stats, collect_stats
@@ -23,7 +29,7 @@ Expire = float | timedelta | None
 _MISSING: Any = object()
 
 
-class Cache(Keyspace):
+class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists):
     """A persistent cache in `directory`, shared by every thread and process that opens it.
 
     `settings` are those of docs/settings.md. Keys and short values live in shared RAM, larger
@@ -74,7 +80,9 @@ class Cache(Keyspace):
         def renew(transaction: Transaction) -> bool:
             deadline = self._deadline(transaction.store, expire)
             entry = transaction.get(encoded)
-            if entry is not None:
+            if entry is not None and entry.kind == HASH_EXPIRING:
+                self._changing(transaction, StoredHash, encoded, lambda it: it.expire_at(deadline))
+            elif entry is not None:
                 transaction.put(encoded, entry.with_expiry(deadline) if deadline >= 0 else None)
             return entry is not None
 

@@ -1,8 +1,33 @@
-"""The names of the entry kinds, whose numbers are in encodings/entry.pxd."""
+"""The entry kinds and their names. encodings/entry.pxd has the ranges that the engine knows."""
 
 FIRST_COLLECTION = 32
 
-_COLLECTIONS = {32: ("hash", "listpack"), 64: ("hash", "hashtable")}
+HASH_LISTPACK = 32
+SET_INTSET = 33
+SET_LISTPACK = 34
+ZSET_LISTPACK = 35
+LIST_LISTPACK = 36
+PART = 62
+HASH_TABLE = 64
+HASH_EXPIRING = 65
+SET_TABLE = 66
+ZSET_TREE = 67
+LIST_CHAIN = 68
+
+TYPES = ("value", "hash", "set", "zset", "list")
+
+_COLLECTIONS = {
+    HASH_LISTPACK: ("hash", "listpack"),
+    HASH_TABLE: ("hash", "hashtable"),
+    HASH_EXPIRING: ("hash", "hashtable"),
+    SET_INTSET: ("set", "intset"),
+    SET_LISTPACK: ("set", "listpack"),
+    SET_TABLE: ("set", "hashtable"),
+    ZSET_LISTPACK: ("zset", "listpack"),
+    ZSET_TREE: ("zset", "btree"),
+    LIST_LISTPACK: ("list", "listpack"),
+    LIST_CHAIN: ("list", "quicklist"),
+}
 _VALUE_ENCODINGS = (
     "bytes",
     "str",
@@ -26,6 +51,11 @@ def _names(kind: int) -> tuple[str, str]:
 def type_of(kind: int) -> str:
     """The type of what a key holds: a value, or one of the collections."""
     return _names(kind)[0]
+
+
+def kinds_of(name: str) -> frozenset[int]:
+    """The kinds of one type of collection."""
+    return frozenset(kind for kind, names in _COLLECTIONS.items() if names[0] == name)
 
 
 def encoding_of(kind: int) -> str:

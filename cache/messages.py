@@ -5,7 +5,13 @@ from spillcache.encodings.keys import decode_key
 from spillcache.kinds import type_of
 from spillcache.tiers.log import logger
 
-_REMEDIES = {"value": "get", "hash": "hget or hgetall"}
+_REMEDIES = {
+    "value": "get",
+    "hash": "hget or hgetall",
+    "set": "smembers",
+    "zset": "zrange",
+    "list": "lrange",
+}
 
 
 def show_key(key: bytes) -> str:

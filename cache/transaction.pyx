@@ -48,6 +48,22 @@ cdef class Reading(Batch):
             self.roots = (self.roots or []) + [(key, entry.value)]
         return entry
 
+    def get_together(self, list keys not None):
+        """As `get` for each key, and all at one instant."""
+        cdef list entries
+        cdef Entry entry
+        if self.changes is not None:
+            return [self.get(key) for key in keys]
+        entries = [
+            entry if lookup.is_live(self.store, self.caller, entry) else None
+            for entry in lookup.read_many(self.store, self.caller, keys)
+        ]
+        self.roots = (self.roots or []) + [
+            (key, entry.value) for key, entry in zip(keys, entries)
+            if entry is not None and entry.kind >= FIRST_PARTED
+        ]
+        return entries
+
     cpdef bytes value(self, bytes key, Entry entry):
         """An entry's value, wherever it is. Raises Broken."""
         cdef bytes value = lookup.value_of(self.store, key, entry)
@@ -153,6 +169,13 @@ cdef class Transaction(Reading):
         cdef uint64_t id = fetch_add(&self.store.header.marks[<int>Mark.NEXT_COLLECTION], 1)
         self.changes[anchor_key(id)] = new_entry(ANCHOR, bytes(sizeof(Anchor)) + owner, 0, None)
         return id
+
+    def move_collection(self, uint64_t id, bytes owner not None):
+        """Have a collection's anchor name another key, under which the caller puts the root."""
+        cdef Entry anchor = self.stored(anchor_key(id), False)
+        self.changes[anchor_key(id)] = anchor.with_value(
+            ANCHOR, anchor.value[:sizeof(Anchor)] + owner
+        )
 
     cpdef put_part(self, uint64_t id, uint32_t number, Entry entry):
         """Store or remove a part. The caller must also change the root's value."""

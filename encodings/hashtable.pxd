@@ -1,25 +1,17 @@
-# A hashtable is a linear hash table whose buckets are listpacks of pairs: bucket n is part 2n of
-# the collection. A value with the kind PART is the 4-byte number of a part that holds it alone.
+# A hashtable is a linear hash table whose buckets are listpacks of records, or intsets: bucket n
+# is part 2n of the collection.
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from spillcache.encodings.checksum cimport xxh3
+from spillcache.encodings.listpack cimport is_reference
+from spillcache.encodings.unsigned cimport get_uint
 
 
-cdef enum:
-    # Fields a bucket. Its part costs 25 to 30 bytes, so about a byte a field.
-    FILL_LOAD = 24
-    SPLIT_LOAD = 32
-    MERGE_LOAD = 12
-    LARGEST_HELD_VALUE = 512  # whatever inline_limit is, so that a bucket stays quick to copy
-
-
-# The root's value.
-cdef packed struct Root:
-    uint64_t id
-    uint32_t seed
-    uint32_t buckets
-    uint32_t revision  # changes whenever a part does
+# What a hashtable keeps in the root.
+cdef packed struct Shape:
     uint64_t count
+    uint32_t buckets
+    uint32_t seed
 
 
 cdef inline uint32_t split_mask(uint32_t bucket) noexcept:
@@ -30,12 +22,37 @@ cdef inline uint32_t split_mask(uint32_t bucket) noexcept:
     return mask
 
 
-cdef inline uint32_t bucket_of(const Root* root, bytes field) noexcept:
-    cdef uint32_t mask = split_mask(root.buckets - 1)
-    cdef uint32_t bucket = <uint32_t>xxh3(<const uint8_t*>field, len(field), root.seed) & mask
-    return bucket if bucket < root.buckets else bucket & (mask >> 1)
+cdef inline uint64_t digest_of(const Shape* shape, bytes name) noexcept:
+    """The hash of a name, or of the name that a reference stands for."""
+    cdef const uint8_t* data = name
+    if is_reference(data, len(name)):
+        return get_uint(data + 1, 8)
+    return xxh3(data, len(name), shape.seed)
+
+
+cdef inline uint32_t bucket_of(const Shape* shape, uint64_t digest) noexcept:
+    cdef uint32_t mask = split_mask(shape.buckets - 1)
+    cdef uint32_t bucket = <uint32_t>digest & mask
+    return bucket if bucket < shape.buckets else bucket & (mask >> 1)
 
 
 cdef inline uint32_t parent_of(uint32_t bucket) noexcept:
     """The bucket that `bucket` is split from, and merges into."""
     return bucket & (split_mask(bucket) >> 1)
+
+
+cdef inline uint32_t reversed_bits(uint32_t word) noexcept:
+    """In this order of digests each bucket is one range, which a split cuts in two."""
+    cdef uint32_t result = 0
+    cdef int bit
+    for bit in range(32):
+        result |= (word >> bit & 1) << (31 - bit)
+    return result
+
+
+cdef inline uint32_t range_end(const Shape* shape, uint32_t bucket) noexcept:
+    """Where the range after that of `bucket` starts, or 0."""
+    cdef uint32_t mask = split_mask(shape.buckets - 1)
+    if bucket | (mask ^ mask >> 1) >= shape.buckets:  # not split yet in this round
+        mask >>= 1
+    return reversed_bits(bucket | ~mask) + 1

@@ -1,42 +1,32 @@
-"""Listpacks. Their byte layout is in listpack.pxd. A malformed one raises Unreadable."""
+"""Listpacks. Their byte layout is in listpack.pxd. A malformed one raises Unreadable.
+
+In Python an element is (kind, payload), and a record is (name, kind, payload, deadline_ms).
+"""
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.string cimport memcmp, memcpy
 
-from spillcache.encodings.unsigned cimport get_uint, put_uint
-from spillcache.encodings.values cimport Kind
+from spillcache.encodings.unsigned cimport put_uint
 
 from spillcache.encodings.errors import Unreadable
 
 
-cdef enum:
-    SHORT_BYTES = 0x40
-    SHORT_OTHER = 0x80
-    LONG = 0xF0
-    LONG_HEAD_SIZE = 5
+cdef int refuse(str reason) except -1:
+    raise Unreadable(reason)
 
 
-cdef inline const uint8_t* parse(
-    const uint8_t* start, const uint8_t* end, Element* element
+cdef inline const uint8_t* parse_record(
+    const uint8_t* here, const uint8_t* end, bint paired, Record* record
 ) except NULL:
-    """Read the element at `start`, and return where the next one starts."""
-    cdef uint8_t head = start[0] if start < end else 0xFF
-    element.payload = start + 1
-    if head < SHORT_OTHER:
-        element.kind = Kind.STR if head < SHORT_BYTES else Kind.BYTES
-        element.size = head & 0x3F
-    elif head < LONG:
-        element.kind = 2 + (head - SHORT_OTHER) // 16
-        element.size = head & 15
-    elif head == LONG and end - start >= LONG_HEAD_SIZE:
-        element.kind = start[1]
-        element.size = <uint32_t>get_uint(start + 2, 3)
-        element.payload = start + LONG_HEAD_SIZE
-    else:
-        raise Unreadable("a listpack has no element where one must be")
-    if element.size > end - element.payload:
-        raise Unreadable("a listpack ends inside an element")
-    return element.payload + element.size
+    record.deadline_ms = 0
+    if here[0] == DEADLINE and end - here > DEADLINE_SIZE:
+        record.deadline_ms = get_uint(here + 1, 6)
+        here += DEADLINE_SIZE
+    here = parse(here, end, &record.name)
+    if paired:
+        return parse(here, end, &record.value)
+    record.value = Element(0, 0, here)
+    return here
 
 
 cdef inline uint8_t head_for(uint8_t kind, size_t size) noexcept:
@@ -62,80 +52,145 @@ cdef inline uint8_t* write(uint8_t* target, uint8_t kind, bytes payload) noexcep
     return target + 1 + size
 
 
-cdef bint find_pair(bytes listpack, bytes field, Pair* pair) except -1:
+cdef inline size_t record_size(bytes name, uint8_t kind, bytes value, bint expires) except 0:
+    return (
+        (DEADLINE_SIZE if expires else 0)
+        + element_size(Kind.STR, name)
+        + (0 if value is None else element_size(kind, value))
+    )
+
+
+cdef inline uint8_t* write_record(
+    uint8_t* target, bytes name, uint8_t kind, bytes value, uint64_t deadline_ms
+) noexcept:
+    if deadline_ms:
+        target[0] = DEADLINE
+        put_uint(target + 1, deadline_ms, 6)
+        target += DEADLINE_SIZE
+    target = write(target, Kind.STR, name)
+    return target if value is None else write(target, kind, value)
+
+
+cdef bint find_record(bytes listpack, bint paired, bytes name, Record* record) except -1:
     cdef const uint8_t* start = listpack
     cdef const uint8_t* end = start + len(listpack)
     cdef const uint8_t* here = start
     cdef const uint8_t* following
-    cdef const uint8_t* wanted = field
-    cdef size_t size = len(field)
+    cdef const uint8_t* wanted = name
+    cdef size_t size = len(name)
     cdef uint32_t rank = 0
-    cdef Element name, value
+    cdef Record seen
     while here < end:
-        following = parse(parse(here, end, &name), end, &value)
-        # Fields tend to share their start, so the last byte tells most of them apart.
+        following = parse_record(here, end, paired, &seen)
+        # Names tend to share their start, so the last byte tells most of them apart.
         if (
-            name.size == size
-            and (not size or name.payload[size - 1] == wanted[size - 1])
-            and not memcmp(name.payload, wanted, size)
+            seen.name.size == size
+            and (not size or seen.name.payload[size - 1] == wanted[size - 1])
+            and not memcmp(seen.name.payload, wanted, size)
         ):
-            pair[0] = Pair(here - start, following - start, rank, value)
+            record[0] = Record(
+                here - start, following - start, rank, seen.deadline_ms, seen.name, seen.value
+            )
             return True
         here = following
         rank += 1
-    pair.start = pair.end = end - start
-    pair.rank = rank
+    record.start = record.end = end - start
+    record.rank = rank
     return False
 
 
-cdef bytes with_pair(bytes listpack, const Pair* pair, bytes field, uint8_t kind, bytes value):
-    """A copy in which a field and value stand where `pair` says."""
-    cdef size_t rest = len(listpack) - pair.end
+cdef bytes with_record(
+    bytes listpack, const Record* record, bytes name, uint8_t kind, bytes value,
+    uint64_t deadline_ms,
+):
+    """A copy with a new record where `record` says. A set's `value` is None."""
+    cdef size_t rest = len(listpack) - record.end
     cdef bytes changed = PyBytes_FromStringAndSize(
-        NULL, pair.start + element_size(Kind.STR, field) + element_size(kind, value) + rest
+        NULL, record.start + record_size(name, kind, value, deadline_ms != 0) + rest
     )
     cdef uint8_t* target = changed
-    memcpy(target, <char*>listpack, pair.start)
-    target = write(write(target + pair.start, Kind.STR, field), kind, value)
-    memcpy(target, <char*>listpack + pair.end, rest)
+    memcpy(target, <char*>listpack, record.start)
+    target = write_record(target + record.start, name, kind, value, deadline_ms)
+    memcpy(target, <char*>listpack + record.end, rest)
     return changed
 
 
-cdef bytes without_pair(bytes listpack, const Pair* pair):
-    return listpack[:pair.start] + listpack[pair.end:]
-
-
-cpdef Py_ssize_t count_elements(bytes listpack) except -1:
+cpdef Py_ssize_t count_records(bytes listpack, bint paired) except -1:
     cdef const uint8_t* here = listpack
     cdef const uint8_t* end = here + len(listpack)
     cdef Py_ssize_t count = 0
-    cdef Element element
+    cdef Record record
     while here < end:
-        here = parse(here, end, &element)
+        here = parse_record(here, end, paired, &record)
         count += 1
     return count
 
 
-cpdef list unpack_pairs(bytes listpack):
-    """(field, kind, payload) for each pair."""
+cpdef list unpack_records(bytes listpack, bint paired):
     cdef const uint8_t* here = listpack
     cdef const uint8_t* end = here + len(listpack)
-    cdef Element name, value
-    cdef list pairs = []
+    cdef Record record
+    cdef list records = []
     while here < end:
-        here = parse(parse(here, end, &name), end, &value)
-        pairs.append((name.payload[:name.size], value.kind, value.payload[:value.size]))
-    return pairs
+        here = parse_record(here, end, paired, &record)
+        records.append((
+            record.name.payload[:record.name.size],
+            record.value.kind,
+            record.value.payload[:record.value.size],
+            record.deadline_ms,
+        ))
+    return records
 
 
-cpdef bytes pack_pairs(list pairs):
+cpdef bytes pack_records(list records, bint paired):
     cdef size_t size = 0
     cdef bytes listpack
     cdef uint8_t* target
-    for field, kind, payload in pairs:
-        size += element_size(Kind.STR, field) + element_size(kind, payload)
+    for name, kind, payload, deadline_ms in records:
+        size += record_size(name, kind, payload if paired else None, deadline_ms)
     listpack = PyBytes_FromStringAndSize(NULL, size)
     target = listpack
-    for field, kind, payload in pairs:
-        target = write(write(target, Kind.STR, field), kind, payload)
+    for name, kind, payload, deadline_ms in records:
+        target = write_record(target, name, kind, payload if paired else None, deadline_ms)
     return listpack
+
+
+cpdef bytes pack_elements(list elements):
+    cdef size_t size = 0
+    cdef bytes listpack
+    cdef uint8_t* target
+    for kind, payload in elements:
+        size += element_size(kind, payload)
+    listpack = PyBytes_FromStringAndSize(NULL, size)
+    target = listpack
+    for kind, payload in elements:
+        target = write(target, kind, payload)
+    return listpack
+
+
+def unpack_elements(bytes listpack not None):
+    cdef const uint8_t* here = listpack
+    cdef const uint8_t* end = here + len(listpack)
+    cdef Element element
+    cdef list elements = []
+    while here < end:
+        here = parse(here, end, &element)
+        elements.append((element.kind, element.payload[:element.size]))
+    return elements
+
+
+def span(bytes listpack not None, Py_ssize_t first, Py_ssize_t most):
+    """The start and end of up to `most` elements from number `first`, which must exist."""
+    cdef const uint8_t* base = listpack
+    cdef const uint8_t* end = base + len(listpack)
+    cdef const uint8_t* start = base
+    cdef const uint8_t* here
+    cdef Element element
+    cdef Py_ssize_t _index
+    for _index in range(first):
+        start = parse(start, end, &element)
+    here = parse(start, end, &element)
+    while most > 1 and here < end:
+        here = parse(here, end, &element)
+        most -= 1
+    return start - base, here - base

@@ -1,0 +1,172 @@
+"""Checks and conversions for the arguments of the calls on collections. They touch no storage."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+from datetime import datetime, timedelta
+from numbers import Real
+from operator import index
+from typing import Any, NamedTuple
+
+from spillcache.encodings.errors import SettingError, UnsupportedType, ValueTooLarge
+from spillcache.encodings.keys import encode_key
+
+INT64 = range(-(2**63), 2**63)
+MOST_REPEATS = 2**24
+LATEST_DEADLINE_MS = 2**47  # in the year 6429; a deadline is stored in 48 bits
+
+
+class Bound(NamedTuple):
+    """One end of a range of a sorted set: a score or an encoded member."""
+
+    score: float | None
+    member: bytes | None
+    is_inclusive: bool
+
+
+def integer(name: str, value: Any, least: int | None = None) -> int:
+    """An argument that must be an int."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise UnsupportedType(f"{name} cannot be a {type(value).__name__}: give an int")
+    number = index(value)
+    if least is not None and number < least:
+        raise SettingError(f"{name} cannot be {number}: give {least} or more")
+    return number
+
+
+def number(name: str, value: object) -> float:
+    """A score or an amount. Text is taken as Valkey takes it, as in "1.5" or "-inf"."""
+    if type(value) is not float:
+        if isinstance(value, bool) or not isinstance(value, int | str | bytes | Real):
+            raise UnsupportedType(f"{name} cannot be a {type(value).__name__}: give a number")
+        try:
+            value = float(value)
+        except OverflowError:
+            raise ValueTooLarge(f"{name} overflows a float: give one under 1.8e308") from None
+        except ValueError:
+            raise SettingError(f"{name} cannot be {value!r:.40}: give a number") from None
+    if math.isnan(value):
+        raise SettingError(f"{name} cannot be NaN: give a number, or an infinity")
+    return value
+
+
+def sample_size(name: str, value: object) -> int:
+    """How many to draw: different ones if it is positive, and with repeats if it is negative."""
+    count = integer(name, value)
+    if count < -MOST_REPEATS:
+        raise ValueTooLarge(f"{name} may ask for {MOST_REPEATS:,} repeats at most: draw in turns")
+    return count
+
+
+def some(call: str, what: str, values: tuple[Any, ...] | list[Any]) -> None:
+    """Refuse a call that was given none of what it works on."""
+    if not values:
+        raise SettingError(f"{call} needs at least one {what}")
+
+
+def encoded(first: Any, more: Iterable[Hashable] = ()) -> list[bytes]:
+    """Keys or members, given as one or as an iterable, and then any more."""
+    is_one = isinstance(first, str | bytes) or not isinstance(first, Iterable)
+    return [encode_key(each) for each in (*([first] if is_one else first), *more)]
+
+
+def keys_of(call: str, first: Any, more: Iterable[Hashable] = (), count: object = None) -> list[bytes]:
+    """As `encoded`, for a call that needs some keys, and may have been told how many."""
+    keys = encoded(first, more)
+    some(call, "key", keys)
+    if count is not None and integer("numkeys", count) != len(keys):
+        raise SettingError(f"{call} was told of {count} keys and given {len(keys)}")
+    return keys
+
+
+def choice(name: str, value: object, *words: str) -> str:
+    """One of some upper-case words, given in either case."""
+    word = value.decode("latin-1") if isinstance(value, bytes) else value
+    if not isinstance(word, str) or word.upper() not in words:
+        raise SettingError(f"{name} cannot be {value!r:.40}: give {' or '.join(map(repr, words))}")
+    return word.upper()
+
+
+def one_of(call: str, **options: object) -> str | None:
+    """The name of the option that is set, among some that exclude each other."""
+    given = [name for name, value in options.items() if value is not None and value is not False]
+    if len(given) > 1:
+        raise SettingError(f"{call} cannot take {' with '.join(given)}: give one of them")
+    return given[0] if given else None
+
+
+def ranks(start: int, end: int, size: int) -> tuple[int, int]:
+    """Inclusive indexes, negative ones from the end, as a start and a stop within `size`."""
+    start = min(max(start + size if start < 0 else start, 0), size)
+    return start, max(min((end + size if end < 0 else end) + 1, size), start)
+
+
+def score_bound(name: str, value: object) -> Bound:
+    """A number, or text in which a leading "(" leaves the score itself out."""
+    if isinstance(value, str | bytes) and value[:1] in ("(", b"("):
+        return Bound(number(name, value[1:]), None, False)
+    return Bound(number(name, value), None, True)
+
+
+def lex_bound(name: str, value: object) -> Bound:
+    """ "[" or "(" and then a member, or "-" or "+" for the ends."""
+    if isinstance(value, str | bytes):
+        mark = value[:1].decode("latin-1") if isinstance(value, bytes) else value[:1]
+        if mark in ("[", "("):
+            return Bound(None, encode_key(value[1:]), mark == "[")
+        if len(value) == 1 and mark in "-+":  # every encoded key lies between these two
+            return Bound(None, b"" if mark == "-" else b"\xff", (name == "min") == (mark == "-"))
+    raise SettingError(
+        f"{name} cannot be {value!r:.40}: give '[member', '(member' to leave it out, '-' or '+'"
+    )
+
+
+def window(call: str, offset: object, count: object) -> tuple[int, int] | None:
+    """How many results to skip, and how many to give: all if that is negative."""
+    if offset is None and count is None:
+        return None
+    if offset is None or count is None:
+        raise SettingError(f"{call} needs both the offset and num, or neither")
+    return integer("the offset", offset), integer("num", count)
+
+
+def milliseconds(name: str, value: object, unit_ms: int) -> int:
+    """A span or a Unix time, given in units or as a timedelta or a datetime."""
+    if isinstance(value, timedelta | datetime):
+        amount = 1000 * (value.timestamp() if isinstance(value, datetime) else value.total_seconds())
+    else:
+        amount = number(name, value) * unit_ms
+    if not 0 <= amount < LATEST_DEADLINE_MS:
+        raise SettingError(
+            f"{name} cannot be {value!r:.40}: give zero or more, and under 4,000 years"
+        )
+    return max(round(amount), amount > 0)
+
+
+def wait_seconds(timeout: object) -> float:
+    """How long a blocking call waits. As in Valkey, 0 is for ever."""
+    if isinstance(timeout, timedelta):
+        timeout = timeout.total_seconds()
+    seconds = 0 if timeout is None else number("timeout", timeout)
+    if seconds < 0:
+        raise SettingError(f"timeout cannot be {seconds:g}: give seconds, or 0 to wait for ever")
+    return seconds or math.inf
+
+
+def scan_position(cursor: object, count: object) -> tuple[int, int]:
+    """A scan's cursor, and about how many results it should give."""
+    position = integer("cursor", cursor)
+    if not 0 <= position < 2**32:
+        raise SettingError(f"cursor cannot be {position}: give 0, or what the last call returned")
+    return position, 10 if count is None else min(integer("count", count, 1), 2**32)
+
+
+def matcher(match: object) -> Callable[[Any], bool]:
+    """The test for a shell pattern, which selects only keys of its own type. None selects all."""
+    if match is None:
+        return lambda _: True
+    if not isinstance(match, str | bytes):
+        raise UnsupportedType(f"match cannot be a {type(match).__name__}: give str or bytes")
+    from fnmatch import fnmatchcase
+
+    kind = str if isinstance(match, str) else bytes
+    return lambda key: isinstance(key, kind) and fnmatchcase(key, match)  # type: ignore[type-var]

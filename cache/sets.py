@@ -1,0 +1,178 @@
+"""The calls on sets."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+from spillcache import arguments
+from spillcache.collection_calls import CollectionCalls, Keys, opened, scanned, using
+from spillcache.encodings.keys import decode_key, encode_key
+from spillcache.stored_set import StoredSet
+from spillcache.transaction import Reading, Transaction
+
+Operation = Callable[[list[StoredSet]], list[bytes]]
+
+
+def _kept(names: list[bytes], other: StoredSet, is_member: bool) -> list[bytes]:
+    """Those of `names` that `other` has, or lacks."""
+    return using(other, lambda it: [name for name in names if it.has(name) == is_member])
+
+
+def _union(sets: list[StoredSet]) -> list[bytes]:
+    return list({name: None for each in sets for name in using(each, StoredSet.names)})
+
+
+def _intersection(sets: list[StoredSet]) -> list[bytes]:
+    smallest, *others = sorted(sets, key=lambda each: using(each, StoredSet.size))
+    names = using(smallest, StoredSet.names)
+    for other in others:
+        names = _kept(names, other, True)
+    return names
+
+
+def _difference(sets: list[StoredSet]) -> list[bytes]:
+    names = using(sets[0], StoredSet.names)
+    for other in sets[1:]:
+        names = _kept(names, other, False)
+    return names
+
+
+def _combine(reading: Reading, keys: list[bytes], operation: Operation) -> list[bytes]:
+    entries = zip(keys, reading.get_together(keys), strict=True)
+    return operation([opened(StoredSet, reading, key, entry) for key, entry in entries])
+
+
+def stored_members(stored: StoredSet) -> set[Any]:
+    """Every member."""
+    return set(map(decode_key, stored.names()))
+
+
+def _draw(stored: StoredSet, count: int) -> list[bytes]:
+    return [stored.resolve_name(record[0]) for record in stored.sample(count)]
+
+
+class Sets(CollectionCalls):
+    """A set's members follow the rules for keys."""
+
+    def sadd(self, key: Hashable, *values: Hashable) -> int:
+        """Add members. Returns how many are new."""
+        arguments.some("sadd", "member", values)
+        names = list(map(encode_key, values))
+        return self._change(StoredSet, encode_key(key), lambda it: sum(map(it.include, names)))
+
+    def srem(self, key: Hashable, *values: Hashable) -> int:
+        """Remove members, and the key with its last one. Returns how many were there."""
+        names = list(map(encode_key, values))
+        return self._change(StoredSet, encode_key(key), lambda it: sum(map(it.delete, names)))
+
+    def scard(self, key: Hashable) -> int:
+        """The number of members."""
+        return self._peek(StoredSet, encode_key(key), StoredSet.size)
+
+    def sismember(self, key: Hashable, value: Hashable) -> bool:
+        """Whether the set has `value`."""
+        name = encode_key(value)
+        return self._look(StoredSet, key, lambda it: it.has(name))
+
+    def smismember(self, key: Hashable, values: Keys, *more: Hashable) -> list[bool]:
+        """Whether the set has each of some values."""
+        names = arguments.encoded(values, more)
+        return self._look(StoredSet, key, lambda it: list(map(it.has, names)))
+
+    def smembers(self, key: Hashable) -> set[Any]:
+        """Every member. Empty if the key is absent."""
+        return self._look(StoredSet, key, stored_members)
+
+    def srandmember(self, key: Hashable, number: int | None = None) -> Any:
+        """A member at random, or a list of `number` different ones, or of `-number` with repeats."""
+        wanted = 1 if number is None else arguments.sample_size("number", number)
+        drawn = self._look(StoredSet, key, lambda it: list(map(decode_key, _draw(it, wanted))))
+        return next(iter(drawn), None) if number is None else drawn
+
+    def spop(self, key: Hashable, count: int | None = None) -> Any:
+        """Remove and return a member at random, or a list of up to `count`."""
+        wanted = 1 if count is None else arguments.integer("count", count, 0)
+
+        def take(stored: StoredSet) -> list[Any]:
+            return [decode_key(name) for name in _draw(stored, wanted) if stored.delete(name)]
+
+        taken = self._change(StoredSet, encode_key(key), take)
+        return next(iter(taken), None) if count is None else taken
+
+    def smove(self, src: Hashable, dst: Hashable, value: Hashable) -> bool:
+        """Move a member to another set. Returns whether `src` had it."""
+        source, target, name = encode_key(src), encode_key(dst), encode_key(value)
+
+        def move(transaction: Transaction) -> bool:
+            if transaction.get(source) is None:
+                return False
+            opened(StoredSet, transaction, target, transaction.get(target))
+            take = StoredSet.has if source == target else StoredSet.delete
+            if not self._changing(transaction, StoredSet, source, lambda it: take(it, name)):
+                return False
+            self._changing(transaction, StoredSet, target, lambda it: it.include(name))
+            return True
+
+        return self._write(move)
+
+    def sunion(self, keys: Keys, *more: Hashable) -> set[Any]:
+        """The members of any of some sets."""
+        return self._combined(_union, arguments.keys_of("sunion", keys, more))
+
+    def sinter(self, keys: Keys, *more: Hashable) -> set[Any]:
+        """The members of all of some sets."""
+        return self._combined(_intersection, arguments.keys_of("sinter", keys, more))
+
+    def sdiff(self, keys: Keys, *more: Hashable) -> set[Any]:
+        """The members of the first set that are in none of the others."""
+        return self._combined(_difference, arguments.keys_of("sdiff", keys, more))
+
+    def _combined(self, operation: Operation, keys: list[bytes]) -> set[Any]:
+        return set(map(decode_key, self._read(_combine, keys, operation)))
+
+    def sintercard(self, numkeys: int, keys: Keys, limit: int = 0) -> int:
+        """The size of `sinter`, or `limit` if that is less and not 0."""
+        limit = arguments.integer("limit", limit, 0)
+        sources = arguments.keys_of("sintercard", keys, count=numkeys)
+        size = len(self._read(_combine, sources, _intersection))
+        return min(size, limit or size)
+
+    def sunionstore(self, dest: Hashable, keys: Keys, *more: Hashable) -> int:
+        """Replace `dest` by the `sunion`. Returns its size."""
+        return self._store_set(dest, _union, arguments.keys_of("sunionstore", keys, more))
+
+    def sinterstore(self, dest: Hashable, keys: Keys, *more: Hashable) -> int:
+        """Replace `dest` by the `sinter`. Returns its size."""
+        return self._store_set(dest, _intersection, arguments.keys_of("sinterstore", keys, more))
+
+    def sdiffstore(self, dest: Hashable, keys: Keys, *more: Hashable) -> int:
+        """Replace `dest` by the `sdiff`. Returns its size."""
+        return self._store_set(dest, _difference, arguments.keys_of("sdiffstore", keys, more))
+
+    def _store_set(self, dest: Hashable, operation: Operation, keys: list[bytes]) -> int:
+        target = encode_key(dest)
+
+        def store(transaction: Transaction) -> int:
+            names = _combine(transaction, keys, operation)
+            transaction.put(target, None)
+            return self._changing(
+                transaction, StoredSet, target, lambda it: sum(map(it.include, names))
+            )
+
+        return self._write(store)
+
+    def sscan(
+        self,
+        key: Hashable,
+        cursor: int = 0,
+        match: str | bytes | None = None,
+        count: int | None = None,
+    ) -> tuple[int, list[Any]]:
+        """The next cursor, 0 at the end, and some members."""
+        cursor, found = self._scan(StoredSet, key, (cursor, match, count), lambda _, __: None)
+        return cursor, [member for member, _ in found]
+
+    def sscan_iter(
+        self, key: Hashable, match: str | bytes | None = None, count: int | None = None
+    ) -> Iterator[Any]:
+        """Each member, by `sscan`."""
+        return scanned(lambda cursor: self.sscan(key, cursor, match, count))
