@@ -69,7 +69,9 @@ def encoded(first: Any, more: Iterable[Hashable] = ()) -> list[bytes]:
     return [encode_key(each) for each in (*([first] if is_one else first), *more)]
 
 
-def keys_of(call: str, first: Any, more: Iterable[Hashable] = (), count: object = None) -> list[bytes]:
+def keys_of(
+    call: str, first: Any, more: Iterable[Hashable] = (), count: object = None
+) -> list[bytes]:
     """As `encoded`, for a call that needs some keys, and may have been told how many."""
     keys = encoded(first, more)
     some(call, "key", keys)
@@ -132,7 +134,9 @@ def window(call: str, offset: object, count: object) -> tuple[int, int] | None:
 def milliseconds(name: str, value: object, unit_ms: int) -> int:
     """A span or a Unix time, given in units or as a timedelta or a datetime."""
     if isinstance(value, timedelta | datetime):
-        amount = 1000 * (value.timestamp() if isinstance(value, datetime) else value.total_seconds())
+        amount = 1000 * (
+            value.timestamp() if isinstance(value, datetime) else value.total_seconds()
+        )
     else:
         amount = number(name, value) * unit_ms
     if not 0 <= amount < LATEST_DEADLINE_MS:

@@ -9,18 +9,18 @@ from spillcache.base import PathLike, directory_path
 from spillcache.encodings.entry import Entry
 from spillcache.encodings.errors import SettingError, UnsupportedType, WrongType
 from spillcache.encodings.keys import encode_key
+from spillcache.field_expiry import FieldExpiry
 from spillcache.handle import listed_keys, load
 from spillcache.keyspace import Keyspace
 from spillcache.kinds import FIRST_COLLECTION, HASH_EXPIRING
-from spillcache.field_expiry import FieldExpiry
 from spillcache.lists import Lists
+from spillcache.messages import show_key, wrong_type
 from spillcache.moving import Moving
 from spillcache.sets import Sets
-from spillcache.sorted_sets import SortedSets
-from spillcache.stored_hash import StoredHash
-from spillcache.messages import show_key, wrong_type
 from spillcache.settings import validate
+from spillcache.sorted_sets import SortedSets
 from spillcache.stats import Stats, collect_stats
+from spillcache.stored_hash import StoredHash
 from spillcache.tiers.backup import back_up
 from spillcache.transaction import Transaction
 
@@ -97,7 +97,7 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists):
         KeyError.
         """
         _require_number("delta", delta)
-        _require_number("default", default or 0)
+        _require_number("default", 0 if default is None else default)
         encoded = encode_key(key)
 
         def add(transaction: Transaction) -> Any:

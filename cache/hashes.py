@@ -27,7 +27,7 @@ class Hashes(CollectionCalls):
         mapping: Mapping[Any, object] | None = None,
         items: Sequence[Any] | None = None,
     ) -> int:
-        """Set a field, those of `mapping`, and `items`: field, value, ... Returns how many are new."""
+        """Set a field, a `mapping`, or `items` (field, value, ...). Returns how many are new."""
         if mapping is None and items is None and value is not MISSING and field is not MISSING:
             return quick_hset(self, key, field, value)
         encoded = encode_key(key)
@@ -134,7 +134,7 @@ class Hashes(CollectionCalls):
         return self._peek(StoredHash, encode_key(key), lambda it: it.lookup(name) is not None)
 
     def hstrlen(self, key: Hashable, field: Hashable) -> int:
-        """The bytes of a str or bytes, the characters of a number, or another value's stored size."""
+        """The characters of a number, or the stored size of any other value. 0 if it is absent."""
         encoded, name = encode_key(key), encode_key(field)
         stored = self._peek(StoredHash, encoded, lambda it: it.get(name))
         if stored is None:

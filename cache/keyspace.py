@@ -5,7 +5,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from spillcache import arguments, kinds, lookup
-from spillcache.collection_calls import MISSING, STORED_TYPES, CollectionCalls, opened, scanned, using
+from spillcache.collection_calls import (
+    MISSING,
+    STORED_TYPES,
+    CollectionCalls,
+    opened,
+    scanned,
+    using,
+)
 from spillcache.encodings.entry import Entry, anchor_key, part_key
 from spillcache.encodings.errors import SettingError, Unreadable
 from spillcache.encodings.keys import decode_key, encode_key
@@ -86,7 +93,10 @@ class Keyspace(CollectionCalls):
         cursor, stored = self._retrying(
             lambda: lookup.scan(self._store(), self._caller, start, buckets)
         )
-        found = [*(() if start else pending.items()), *(it for it in stored if it[0] not in pending)]
+        found = [
+            *(() if start else pending.items()),
+            *(it for it in stored if it[0] not in pending),
+        ]
         typed = (it for it in found if it[1] and wanted in (None, kinds.type_of(it[1].kind)))
         return cursor, [key for _, key in self._live(typed) if matches(key)]
 
@@ -124,7 +134,9 @@ class Keyspace(CollectionCalls):
         for found in self._entries():
             yield from self._live(found)
 
-    def _live(self, found: Iterable[tuple[bytes, Entry | None]]) -> Iterator[tuple[bytes, Hashable]]:
+    def _live(
+        self, found: Iterable[tuple[bytes, Entry | None]]
+    ) -> Iterator[tuple[bytes, Hashable]]:
         now_ms = self._caller.now(self._store().region)
         for encoded, entry in found:
             if entry is not None and not 0 < entry.expires_ms <= now_ms:
@@ -182,7 +194,9 @@ def _whole(reading: Reading, key: bytes) -> tuple[int, Any]:
     type_name = kinds.type_of(entry.kind)
     if type_name not in STORED_TYPES:  # a later release's
         return 0, None
-    return entry.kind, using(opened(STORED_TYPES[type_name], reading, key, entry), _CONTENT[type_name])
+    return entry.kind, using(
+        opened(STORED_TYPES[type_name], reading, key, entry), _CONTENT[type_name]
+    )
 
 
 def _expiry(reading: Reading, key: bytes) -> int | None:

@@ -57,7 +57,7 @@ class Lists(CollectionCalls):
         return self._change(StoredList, encoded, push)
 
     def lpop(self, key: Hashable, count: int | None = None) -> Any:
-        """Remove and return the first item, or a list of up to `count`. None if the key is absent."""
+        """Remove and return the first item, or a list of up to `count`. None if there is none."""
         return self._pop(key, count, True)
 
     def rpop(self, key: Hashable, count: int | None = None) -> Any:

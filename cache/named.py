@@ -93,8 +93,10 @@ class Named(Buckets):
         """
         count, half = self.record_count, threshold // 2
         before = count + self.removed
-        return count <= half and count < before and (
-            before > half or count < 16 or count // 16 != before // 16
+        return (
+            count <= half
+            and count < before
+            and (before > half or count < 16 or count // 16 != before // 16)
         )
 
     def short_records(self, limit: int, with_values: bool) -> list[Record] | None:

@@ -83,7 +83,7 @@ class Sets(CollectionCalls):
         return self._look(StoredSet, key, stored_members)
 
     def srandmember(self, key: Hashable, number: int | None = None) -> Any:
-        """A member at random, or a list of `number` different ones, or of `-number` with repeats."""
+        """A member at random, or a list: `number` different ones, or `-number` with repeats."""
         wanted = 1 if number is None else arguments.sample_size("number", number)
         drawn = self._look(StoredSet, key, lambda it: list(map(decode_key, _draw(it, wanted))))
         return next(iter(drawn), None) if number is None else drawn

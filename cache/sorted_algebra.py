@@ -78,11 +78,15 @@ def _query(call: str, keys: Keys, aggregate: str | None = None) -> Query:
 class SortedAlgebra(SortedRanges):
     """`keys` may be a dict of weights. `aggregate` is "SUM", "MIN" or "MAX"."""
 
-    def zunion(self, keys: Keys, aggregate: str | None = None, withscores: bool = False) -> list[Any]:
+    def zunion(
+        self, keys: Keys, aggregate: str | None = None, withscores: bool = False
+    ) -> list[Any]:
         """The members of any of some sets, by their combined scores."""
         return shown(self._read(_query("zunion", keys, aggregate)), withscores)
 
-    def zinter(self, keys: Keys, aggregate: str | None = None, withscores: bool = False) -> list[Any]:
+    def zinter(
+        self, keys: Keys, aggregate: str | None = None, withscores: bool = False
+    ) -> list[Any]:
         """The members of all of some sets, by their combined scores."""
         return shown(self._read(_query("zinter", keys, aggregate)), withscores)
 

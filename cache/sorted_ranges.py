@@ -100,7 +100,9 @@ class SortedRanges(CollectionCalls):
         """
         window = arguments.window("zrange", offset, num)
         select = _selection(start, end, desc, byscore, bylex, window)
-        pairs = self._look(StoredZset, key, lambda it: shown(it.order.rows(*select(it)), withscores))
+        pairs = self._look(
+            StoredZset, key, lambda it: shown(it.order.rows(*select(it)), withscores)
+        )
         if withscores and score_cast_func is not float:
             pairs = [(member, score_cast_func(score)) for member, score in pairs]
         return pairs[::-1] if desc else pairs
@@ -147,13 +149,23 @@ class SortedRanges(CollectionCalls):
         )
 
     def zrangebylex(
-        self, key: Hashable, min: Limit, max: Limit, start: int | None = None, num: int | None = None
+        self,
+        key: Hashable,
+        min: Limit,
+        max: Limit,
+        start: int | None = None,
+        num: int | None = None,
     ) -> list[Any]:
         """The members between two bounds, where all have the same score."""
         return self.zrange(key, min, max, bylex=True, offset=start, num=num)
 
     def zrevrangebylex(
-        self, key: Hashable, max: Limit, min: Limit, start: int | None = None, num: int | None = None
+        self,
+        key: Hashable,
+        max: Limit,
+        min: Limit,
+        start: int | None = None,
+        num: int | None = None,
     ) -> list[Any]:
         """As `zrangebylex`, from the highest."""
         return self.zrange(key, max, min, desc=True, bylex=True, offset=start, num=num)

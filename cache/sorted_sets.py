@@ -160,7 +160,7 @@ class SortedSets(SortedAlgebra):
     def zmpop(
         self, num_keys: int, keys: Keys, min: bool = False, max: bool = False, count: int = 1
     ) -> list[Any] | None:
-        """[key, [[member, score], ...]], popped from the first of some sets that exists, or None."""
+        """[key, [[member, score], ...]] from the first of some sets that exists, or None."""
         return self._pop_scored(*_pop_arguments("zmpop", num_keys, keys, min, max, count))
 
     def bzmpop(

@@ -78,7 +78,9 @@ class StoredList(Parts):
             moved = count_records(surplus, False)
             self.counts[end] -= moved
             spot = self._leaf_next_to(end)
-            self.middle.rewrite(spot, surplus + spot[0] if end == HEAD else spot[0] + surplus, moved)
+            self.middle.rewrite(
+                spot, surplus + spot[0] if end == HEAD else spot[0] + surplus, moved
+            )
         return None
 
     def _leaf_next_to(self, end: int) -> Spot:
@@ -138,12 +140,14 @@ class StoredList(Parts):
         start, end = span(node, index - before, 1)
         if replaces:
             self._release(node[start:end])
-        self._rewrite(spot, node[:start] + element + node[end if replaces else start :], not replaces)
+        self._rewrite(
+            spot, node[:start] + element + node[end if replaces else start :], not replaces
+        )
 
     def cut(self, start: int, stop: int) -> None:
         """Remove the items from one index up to another."""
-        if start == 0 and stop == self.size():
-            self.counts, self.middle.count, self.changed = {HEAD: 0, TAIL: 0}, 0, stop > 0
+        if start == 0 and 0 < stop == self.size():
+            self.counts, self.middle.count, self.changed = {HEAD: 0, TAIL: 0}, 0, True
             return
         while start < stop:
             if self.middle.count and start == 0 and not self.counts[HEAD]:
