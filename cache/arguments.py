@@ -63,17 +63,20 @@ def some(call: str, what: str, values: tuple[Any, ...] | list[Any]) -> None:
         raise SettingError(f"{call} needs at least one {what}")
 
 
-def encoded(first: Any, more: Iterable[Hashable] = ()) -> list[bytes]:
+def listed(first: Any, more: Iterable[Hashable] = ()) -> list[Hashable]:
     """Keys or members, given as one or as an iterable, and then any more."""
     is_one = isinstance(first, str | bytes) or not isinstance(first, Iterable)
-    return [encode_key(each) for each in (*([first] if is_one else first), *more)]
+    return [*([first] if is_one else first), *more]
 
 
-def keys_of(
-    call: str, first: Any, more: Iterable[Hashable] = (), count: object = None
-) -> list[bytes]:
-    """As `encoded`, for a call that needs some keys, and may have been told how many."""
-    keys = encoded(first, more)
+def encoded(first: Any, more: Iterable[Hashable] = ()) -> list[bytes]:
+    """Members or fields, as for `listed`."""
+    return list(map(encode_key, listed(first, more)))
+
+
+def keys_of(call: str, first: Any, more: Iterable[Hashable], count: object) -> list[Hashable]:
+    """As `listed`, for a call that needs some keys, and may have been told how many."""
+    keys = listed(first, more)
     some(call, "key", keys)
     if count is not None and integer("numkeys", count) != len(keys):
         raise SettingError(f"{call} was told of {count} keys and given {len(keys)}")

@@ -8,7 +8,6 @@ from typing import Any
 from spillcache.base import PathLike, directory_path
 from spillcache.encodings.entry import Entry
 from spillcache.encodings.errors import SettingError, UnsupportedType, WrongType
-from spillcache.encodings.keys import encode_key
 from spillcache.field_expiry import FieldExpiry
 from spillcache.handle import listed_keys, load
 from spillcache.keyspace import Keyspace
@@ -21,6 +20,7 @@ from spillcache.settings import validate
 from spillcache.sorted_sets import SortedSets
 from spillcache.stats import Stats, collect_stats
 from spillcache.stored_hash import StoredHash
+from spillcache.streams import Streams
 from spillcache.tiers.backup import back_up
 from spillcache.transaction import Transaction
 
@@ -29,7 +29,7 @@ Expire = float | timedelta | None
 _MISSING: Any = object()
 
 
-class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists):
+class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists, Streams):
     """A persistent cache in `directory`, shared by every thread and process that opens it.
 
     `settings` are those of docs/settings.md. Keys and short values live in shared RAM, larger
@@ -62,7 +62,7 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists):
 
     def pop(self, key: Hashable, default: Any = None) -> Any:
         """Remove `key` and return its value, or `default`."""
-        encoded = encode_key(key)
+        encoded = self._key(key)
 
         def take(transaction: Transaction) -> Any:
             _, value = self._current(transaction, encoded)
@@ -75,7 +75,7 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists):
 
     def touch(self, key: Hashable, expire: Expire = None) -> bool:
         """Give a key of any type a new expiry. Returns whether it is present."""
-        encoded = encode_key(key)
+        encoded = self._key(key)
 
         def renew(transaction: Transaction) -> bool:
             deadline = self._deadline(transaction.store, expire)
@@ -98,7 +98,7 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists):
         """
         _require_number("delta", delta)
         _require_number("default", 0 if default is None else default)
-        encoded = encode_key(key)
+        encoded = self._key(key)
 
         def add(transaction: Transaction) -> Any:
             self._deadline(transaction.store, expire)  # refused if wrong, even where it is not used
@@ -129,7 +129,7 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists):
 
         Other writers wait while `fn` runs.
         """
-        encoded = encode_key(key)
+        encoded = self._key(key)
 
         def update(transaction: Transaction) -> Any:
             entry, value = self._current(transaction, encoded)
@@ -143,7 +143,7 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists):
         """Store every value of `mapping`, or none."""
         if not hasattr(mapping, "items"):
             raise UnsupportedType(f"mapping cannot be a {type(mapping).__name__}: give a dict")
-        encoded = ((encode_key(key), value) for key, value in mapping.items())
+        encoded = ((self._key(key), value) for key, value in mapping.items())
         entries = [(key, self._entry_for(key, value, expire)) for key, value in encoded]
 
         def put_all(transaction: Transaction) -> None:
@@ -154,7 +154,7 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists):
 
     def delete_many(self, keys: Iterable[Hashable]) -> int:
         """Remove every one of `keys`, or none. Returns how many were present."""
-        return self._write(_remove_all, [encode_key(key) for key in listed_keys(keys)])
+        return self._write(_remove_all, [self._key(key) for key in listed_keys(keys)])
 
     def transact(self) -> AbstractContextManager[None]:
         """A block whose writes take effect together at its end, or not at all if it raises.
@@ -165,8 +165,8 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists):
 
     def clear(self) -> None:
         """Remove every key."""
-        if self._writable_store().writer.holds_gate():
-            self._write(_remove_all, [encoded for encoded, _ in self._live_entries()])
+        if self._writable_store().writer.holds_gate() or self._prefix:
+            self._remove_found(None)
         else:
             self._retrying(lambda: self._engine().clear(self._caller))
 

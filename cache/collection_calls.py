@@ -9,7 +9,7 @@ from spillcache.base import Base
 from spillcache.encodings import pickles
 from spillcache.encodings.entry import Entry
 from spillcache.encodings.errors import SettingError, Unreadable
-from spillcache.encodings.keys import decode_key, encode_key
+from spillcache.encodings.keys import decode_key
 from spillcache.messages import show_key, wrong_type
 from spillcache.named import Record
 from spillcache.stored_hash import StoredHash
@@ -43,7 +43,7 @@ def opened(cls: type[S], reading: Reading, key: bytes, entry: Entry | None) -> S
     if entry is not None and entry.kind not in cls.KINDS:
         raise wrong_type(key, entry.kind, cls.TYPE)
     try:
-        return cls(reading, key, entry)  # type: ignore[return-value]
+        return cls(reading, key, entry)
     except Unreadable:
         raise Broken(key) from None
 
@@ -64,19 +64,27 @@ def _look(reading: Reading, cls: type[S], key: bytes, function: Callable[[S], R]
 class CollectionCalls(Base):
     """The functions that these methods take may run more than once."""
 
+    def _keys_of(
+        self, call: str, first: Keys, more: Iterable[Hashable] = (), count: object = None
+    ) -> list[bytes]:
+        return list(map(self._key, arguments.keys_of(call, first, more, count)))
+
     def _look(self, cls: type[S], key: Hashable, function: Callable[[S], R]) -> R:
         """Read a collection as it is at one instant. It is a hit if the key is present."""
-        result, is_present = self._read(_look, cls, encode_key(key), function)
+        result: R
+        result, is_present = self._read(_look, cls, self._key(key), function)
         self._count(is_present)
         return result
 
     def _peek(self, cls: type[S], key: bytes, function: Callable[[S], R]) -> R:
         """As `_look`, leaving the count of hits to the caller."""
-        return self._read(_look, cls, key, function)[0]
+        result: R = self._read(_look, cls, key, function)[0]
+        return result
 
     def _change(self, cls: type[S], key: bytes, function: Callable[[S], R]) -> R:
         """Change a collection atomically. It is created and removed as need be."""
-        return self._write(self._changing, cls, key, function)
+        result: R = self._write(self._changing, cls, key, function)
+        return result
 
     def _changing(
         self, transaction: Transaction, cls: type[S], key: bytes, function: Callable[[S], R]
@@ -144,11 +152,13 @@ class CollectionCalls(Base):
         is next. Inside a transaction nobody else can write, so there is one attempt.
         """
         deadline = time.monotonic() + arguments.wait_seconds(timeout)
-        pause, result = _FIRST_PAUSE, attempt()
+        pause = _FIRST_PAUSE
+        result: R | None = attempt()
         while result is None or result is MISSING:
             left = deadline - time.monotonic()
             if left <= 0 or self._store().writer.holds_gate():
                 return None
+            self._caller.may_block()
             time.sleep(min(_UNREADABLE_PAUSE if result is MISSING else pause, left))
             pause = min(2 * pause, _LONGEST_PAUSE)
             result = attempt() if any(self._read(Reading.get_together, keys)) else None

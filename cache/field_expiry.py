@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from spillcache import arguments
 from spillcache.collection_calls import MISSING
-from spillcache.encodings.keys import encode_key
 from spillcache.hashes import Hashes
 from spillcache.stored_hash import StoredHash
 
@@ -111,7 +110,7 @@ class FieldExpiry(Hashes):
         condition, names = arguments.one_of("hexpire", **conditions), _names(fields)
         return self._change(
             StoredHash,
-            encode_key(key),
+            self._key(key),
             lambda it: [_expire(it, name, when, condition) for name in names],
         )
 
@@ -119,7 +118,7 @@ class FieldExpiry(Hashes):
         """Take away the expiry of fields: 1, or -1 if there was none."""
         names = _names(fields)
         return self._change(
-            StoredHash, encode_key(key), lambda it: [_persist(it, name) for name in names]
+            StoredHash, self._key(key), lambda it: [_persist(it, name) for name in names]
         )
 
     def httl(self, key: Hashable, *fields: Hashable) -> list[int]:
@@ -153,7 +152,7 @@ class FieldExpiry(Hashes):
                 return NO_FIELD if record is None else NO_DEADLINE
             return (record[3] - origin(stored) + unit_ms // 2) // unit_ms
 
-        return self._peek(StoredHash, encode_key(key), lambda it: [tell(it, n) for n in names])
+        return self._peek(StoredHash, self._key(key), lambda it: [tell(it, n) for n in names])
 
     def hgetex(
         self,
@@ -166,7 +165,7 @@ class FieldExpiry(Hashes):
         persist: bool = False,
     ) -> list[Any]:
         """The values of fields, as from `hmget`, which are then given an expiry or lose theirs."""
-        encoded, names = encode_key(key), _names(fields)
+        encoded, names = self._key(key), _names(fields)
         when = _when("hgetex", ex=ex, px=px, exat=exat, pxat=pxat, persist=persist)
 
         def get(stored: StoredHash) -> list[tuple[int, bytes] | None]:
@@ -198,7 +197,7 @@ class FieldExpiry(Hashes):
 
         `data_persist_option` is "FNX" to set them only if none exists, or "FXX" only if all do.
         """
-        encoded = encode_key(key)
+        encoded = self._key(key)
         packed = self._packed(encoded, field, value, mapping, items)
         when = _when("hsetex", ex=ex, px=px, exat=exat, pxat=pxat, keepttl=keepttl)
         option = getattr(data_persist_option, "value", data_persist_option)  # redis-py's enum

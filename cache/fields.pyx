@@ -21,7 +21,7 @@ cdef object UNCOMMON = NotImplemented
 
 def quick_hget(Handle handle not None, key, field, default):
     """A field's value or `default`, counted as a hit or a miss; or else NotImplemented."""
-    cdef bytes encoded = encode_key(key), name = encode_key(field)
+    cdef bytes encoded = handle._key(key), name = encode_key(field)
     cdef Store store = handle._store()
     cdef Entry entry
     cdef Record record
@@ -67,7 +67,7 @@ def get_from_table(Reading reading not None, bytes key not None, bytes name not 
 
 def quick_hset(Handle handle not None, key, field, value):
     """Set one field. Returns 1 if it is new, and else 0."""
-    cdef bytes encoded = encode_key(key), name = encode_key(field)
+    cdef bytes encoded = handle._key(key), name = encode_key(field)
     cdef uint8_t kind = 0
     cdef bytes payload = handle._caller.codec.encode(value, encoded, &kind)
     try:

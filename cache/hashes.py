@@ -30,7 +30,7 @@ class Hashes(CollectionCalls):
         """Set a field, a `mapping`, or `items` (field, value, ...). Returns how many are new."""
         if mapping is None and items is None and value is not MISSING and field is not MISSING:
             return quick_hset(self, key, field, value)
-        encoded = encode_key(key)
+        encoded = self._key(key)
         return self._set_fields(encoded, self._packed(encoded, field, value, mapping, items))
 
     def _packed(
@@ -63,7 +63,7 @@ class Hashes(CollectionCalls):
 
     def hsetnx(self, key: Hashable, field: Hashable, value: object) -> bool:
         """Set a field only if it is absent. Returns whether it was."""
-        encoded, name = encode_key(key), encode_key(field)
+        encoded, name = self._key(key), encode_key(field)
         kind, payload = self._caller.codec.pack(value, encoded)
         return self._change(
             StoredHash, encoded, lambda it: not it.lookup(name) and it.set(name, kind, payload)
@@ -74,7 +74,7 @@ class Hashes(CollectionCalls):
         value = quick_hget(self, key, field, default)
         if value is not NotImplemented:
             return value
-        encoded, name = encode_key(key), encode_key(field)
+        encoded, name = self._key(key), encode_key(field)
         stored = self._peek(StoredHash, encoded, lambda it: it.get(name))
         value = MISSING if stored is None else self._decode(encoded, *stored, MISSING)
         self._count(value is not MISSING)
@@ -82,7 +82,7 @@ class Hashes(CollectionCalls):
 
     def hmget(self, key: Hashable, fields: Keys, *more: Hashable) -> list[Any]:
         """The values of some fields, with None for each that is absent."""
-        encoded, names = encode_key(key), arguments.encoded(fields, more)
+        encoded, names = self._key(key), arguments.encoded(fields, more)
         found = self._peek(StoredHash, encoded, lambda it: list(map(it.get, names)))
         self._count(any(found))
         return self._each_value(encoded, found)
@@ -92,7 +92,7 @@ class Hashes(CollectionCalls):
 
     def hgetall(self, key: Hashable) -> dict[Any, Any]:
         """Every field with its value. Empty if the key is absent."""
-        encoded = encode_key(key)
+        encoded = self._key(key)
         fields = self._rebuilt(encoded, self._peek(StoredHash, encoded, stored_fields))
         self._count(bool(fields))
         return fields
@@ -108,11 +108,11 @@ class Hashes(CollectionCalls):
     def hdel(self, key: Hashable, *fields: Hashable) -> int:
         """Remove fields, and the key with its last one. Returns how many were there."""
         names = arguments.encoded(fields)
-        return self._change(StoredHash, encode_key(key), lambda it: sum(map(it.delete, names)))
+        return self._change(StoredHash, self._key(key), lambda it: sum(map(it.delete, names)))
 
     def hgetdel(self, key: Hashable, *fields: Hashable) -> list[Any]:
         """Remove fields and return their values, with None for each that is absent."""
-        encoded, names = encode_key(key), arguments.encoded(fields)
+        encoded, names = self._key(key), arguments.encoded(fields)
 
         def take(stored: StoredHash, name: bytes) -> Any:
             found = stored.get(name)
@@ -126,16 +126,16 @@ class Hashes(CollectionCalls):
 
     def hlen(self, key: Hashable) -> int:
         """The number of fields."""
-        return self._peek(StoredHash, encode_key(key), StoredHash.size)
+        return self._peek(StoredHash, self._key(key), StoredHash.size)
 
     def hexists(self, key: Hashable, field: Hashable) -> bool:
         """Whether the hash has `field`."""
         name = encode_key(field)
-        return self._peek(StoredHash, encode_key(key), lambda it: it.lookup(name) is not None)
+        return self._peek(StoredHash, self._key(key), lambda it: it.lookup(name) is not None)
 
     def hstrlen(self, key: Hashable, field: Hashable) -> int:
         """The characters of a number, or the stored size of any other value. 0 if it is absent."""
-        encoded, name = encode_key(key), encode_key(field)
+        encoded, name = self._key(key), encode_key(field)
         stored = self._peek(StoredHash, encoded, lambda it: it.get(name))
         if stored is None:
             return 0
@@ -162,7 +162,7 @@ class Hashes(CollectionCalls):
         types: tuple[type, ...],
         fits: Callable[[Any], bool],
     ) -> Any:
-        encoded, name = encode_key(key), encode_key(field)
+        encoded, name = self._key(key), encode_key(field)
 
         def add(stored: StoredHash) -> Any:
             found = stored.get(name)
@@ -204,7 +204,7 @@ class Hashes(CollectionCalls):
 
         drawn = self._look(StoredHash, key, draw)
         if withvalues:
-            values = self._values(encode_key(key), [stored for _, stored in drawn]) or []
+            values = self._values(self._key(key), [stored for _, stored in drawn]) or []
             return [each for (it, _), v in zip(drawn, values, strict=False) for each in (it, v)]
         fields = [field for field, _ in drawn]
         return next(iter(fields), None) if count is None else fields
@@ -223,7 +223,7 @@ class Hashes(CollectionCalls):
         )
         if no_values:
             return cursor, [field for field, _ in found]
-        return cursor, self._rebuilt(encode_key(key), found)
+        return cursor, self._rebuilt(self._key(key), found)
 
     def hscan_iter(
         self,

@@ -16,14 +16,13 @@ from spillcache.collection_calls import (
 from spillcache.encodings.entry import Entry, anchor_key, part_key
 from spillcache.encodings.errors import SettingError, Unreadable
 from spillcache.encodings.keys import decode_key, encode_key
+from spillcache.grouping import Grouping
 from spillcache.hashes import stored_fields
 from spillcache.sets import stored_members
 from spillcache.sorted_sets import stored_scores
 from spillcache.stored_hash import StoredHash
-from spillcache.tiers.interruptions import Detached
 from spillcache.transaction import Reading
 
-_BUCKETS_AT_ONCE = 64
 _KEYS_IN_A_BUCKET = 8  # about
 _CONTENT: dict[str, Callable[[Any], Any]] = {
     "hash": stored_fields,
@@ -49,11 +48,11 @@ class KeyInfo(NamedTuple):
     tag: Hashable
 
 
-class Keyspace(CollectionCalls):
+class Keyspace(Grouping, CollectionCalls):
     """None of these count as a hit or a miss, or as a use for eviction."""
 
     def __contains__(self, key: Hashable) -> bool:
-        return self._read(Reading.get, encode_key(key), False) is not None
+        return self._read(Reading.get, self._key(key), False) is not None
 
     def __bool__(self) -> bool:
         return True
@@ -61,17 +60,19 @@ class Keyspace(CollectionCalls):
     def __len__(self) -> int:
         if self._pending():
             return sum(1 for _ in self._live_entries())
-        return self._retrying(lambda: lookup.count_keys(self._store(), self._caller))
+        return self._retrying(lambda: lookup.count_keys(self._store(), self._caller, self._prefix))
 
     def __iter__(self) -> Iterator[Any]:
         return self.keys()
 
-    def keys(self, match: str | bytes | None = None) -> Iterator[Any]:
+    def keys(self, match: str | bytes | None = None, tag: Hashable = None) -> Iterator[Any]:
         """The keys, in no order. One that is present throughout is given exactly once.
 
         `match` is a shell pattern, as for `fnmatch`, and selects only keys of its own type.
+        `tag` selects the keys that were stored with it.
         """
-        return filter(arguments.matcher(match), (key for _, key in self._live_entries()))
+        found = self._live_entries(None if tag is None else encode_key(tag))
+        return filter(arguments.matcher(match), (key for _, key in found))
 
     def scan(
         self,
@@ -91,7 +92,7 @@ class Keyspace(CollectionCalls):
             raise SettingError(f"_type cannot be {_type!r}: give one of {', '.join(kinds.TYPES)}")
         buckets = count // _KEYS_IN_A_BUCKET + 1
         cursor, stored = self._retrying(
-            lambda: lookup.scan(self._store(), self._caller, start, buckets)
+            lambda: lookup.scan(self._store(), self._caller, start, buckets, self._prefix)
         )
         found = [
             *(() if start else pending.items()),
@@ -129,9 +130,9 @@ class Keyspace(CollectionCalls):
             content = self._values(key, content)
         return content or MISSING
 
-    def _live_entries(self) -> Iterator[tuple[bytes, Hashable]]:
+    def _live_entries(self, tag: bytes | None = None) -> Iterator[tuple[bytes, Hashable]]:
         """Each live key, encoded and not."""
-        for found in self._entries():
+        for found in self._entries(tag):
             yield from self._live(found)
 
     def _live(
@@ -141,26 +142,13 @@ class Keyspace(CollectionCalls):
         for encoded, entry in found:
             if entry is not None and not 0 < entry.expires_ms <= now_ms:
                 try:
-                    yield encoded, decode_key(encoded)
-                except Unreadable:  # one of the engine's own
+                    yield encoded, self._own_key(encoded)
+                except Unreadable:  # the engine's own, or another namespace's
                     continue
-
-    def _entries(self) -> Iterator[list[tuple[bytes, Entry | None]]]:
-        pending = self._pending()
-        yield list(pending.items())
-        cursor = 0
-        while True:
-            try:
-                cursor, found = lookup.scan(self._store(), self._caller, cursor, _BUCKETS_AT_ONCE)
-            except Detached:
-                continue
-            yield [pair for pair in found if pair[0] not in pending]
-            if not cursor:
-                return
 
     def ttl(self, key: Hashable) -> float | None:
         """The seconds that a key has left: `math.inf` if it never expires, None if it is absent."""
-        expires_ms = self._read(_expiry, encode_key(key))
+        expires_ms = self._read(_expiry, self._key(key))
         return None if expires_ms is None else self._seconds_left(expires_ms)
 
     def _seconds_left(self, expires_ms: int) -> float:
@@ -170,7 +158,7 @@ class Keyspace(CollectionCalls):
 
     def info(self, key: Hashable) -> KeyInfo | None:
         """How a key is stored, or None if it is absent."""
-        measured = self._read(_measure, encode_key(key))
+        measured = self._read(_measure, self._key(key))
         if measured is None:
             return None
         entry, expires_ms, ram_bytes, flash_bytes = measured

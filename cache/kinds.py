@@ -39,6 +39,7 @@ _VALUE_ENCODINGS = (
     "msgpack",
     "pickle",
     "pickle",
+    "zstd",
 )
 
 

@@ -8,7 +8,6 @@ from typing import Any
 from spillcache import arguments
 from spillcache.collection_calls import MISSING, CollectionCalls, Keys
 from spillcache.encodings.errors import SettingError
-from spillcache.encodings.keys import decode_key, encode_key
 from spillcache.encodings.values import Kind
 from spillcache.messages import show_key
 from spillcache.stored_list import Item, StoredList
@@ -46,7 +45,7 @@ class Lists(CollectionCalls):
 
     def _push(self, key: Hashable, values: tuple[object, ...], left: bool, creates: bool) -> int:
         arguments.some("a push", "item", values)
-        encoded, pack = encode_key(key), self._caller.codec.pack
+        encoded, pack = self._key(key), self._caller.codec.pack
         items = [pack(value, encoded) for value in values]
 
         def push(stored: StoredList) -> int:
@@ -67,7 +66,7 @@ class Lists(CollectionCalls):
     def _pop(self, key: Hashable, count: int | None, left: bool) -> Any:
         wanted = 1 if count is None else arguments.integer("count", count, 0)
         taken = _or_none(
-            self._change(StoredList, encode_key(key), lambda it: self._take(it, wanted, left))
+            self._change(StoredList, self._key(key), lambda it: self._take(it, wanted, left))
         )
         return taken[0] if taken and count is None else taken
 
@@ -92,14 +91,14 @@ class Lists(CollectionCalls):
                     transaction, StoredList, key, lambda it: self._take(it, count, left)
                 )
                 if taken is not None:
-                    return taken if taken is MISSING else [decode_key(key), taken]
+                    return taken if taken is MISSING else [self._own_key(key), taken]
             return None
 
         return self._write(pop)
 
     def lmpop(self, num_keys: int, *keys: Hashable, direction: str, count: int = 1) -> Any:
         """[key, items], popped from the first of some lists that exists, or None."""
-        sources = arguments.keys_of("lmpop", keys, count=num_keys)
+        sources = self._keys_of("lmpop", keys, count=num_keys)
         count = arguments.integer("count", count, 1)
         return _or_none(self._pop_first(sources, count, _is_left("direction", direction)))
 
@@ -107,7 +106,7 @@ class Lists(CollectionCalls):
         self, timeout: Wait, numkeys: int, *keys: Hashable, direction: str, count: int = 1
     ) -> Any:
         """As `lmpop`, waiting up to `timeout` seconds for an item; 0 is for ever."""
-        sources = arguments.keys_of("blmpop", keys, count=numkeys)
+        sources = self._keys_of("blmpop", keys, count=numkeys)
         count, left = arguments.integer("count", count, 1), _is_left("direction", direction)
         return self._blocking(sources, timeout, lambda: self._pop_first(sources, count, left))
 
@@ -116,11 +115,11 @@ class Lists(CollectionCalls):
 
         A timeout of 0 is for ever. Other callers, in any process, go on meanwhile.
         """
-        return self._wait_and_pop(arguments.keys_of("blpop", keys), timeout, True)
+        return self._wait_and_pop(self._keys_of("blpop", keys), timeout, True)
 
     def brpop(self, keys: Keys, timeout: Wait = 0) -> tuple[Any, Any] | None:
         """As `blpop`, from the right."""
-        return self._wait_and_pop(arguments.keys_of("brpop", keys), timeout, False)
+        return self._wait_and_pop(self._keys_of("brpop", keys), timeout, False)
 
     def _wait_and_pop(self, keys: list[bytes], timeout: Wait, left: bool) -> tuple[Any, Any] | None:
         found = self._blocking(keys, timeout, lambda: self._pop_first(keys, 1, left))
@@ -143,7 +142,7 @@ class Lists(CollectionCalls):
     ) -> Any:
         """As `lmove`, waiting up to `timeout` seconds for an item; 0 is for ever."""
         move = self._mover(first_list, second_list, src, dest)
-        moved = self._blocking([encode_key(first_list)], timeout, move)
+        moved = self._blocking([self._key(first_list)], timeout, move)
         return moved and moved[0]
 
     def rpoplpush(self, src: Hashable, dst: Hashable) -> Any:
@@ -156,7 +155,7 @@ class Lists(CollectionCalls):
 
     def _mover(self, first: Hashable, second: Hashable, src: str, dest: str) -> Callable[[], Any]:
         """The call that moves one item, with a result like that of `_take`."""
-        source, target = encode_key(first), encode_key(second)
+        source, target = self._key(first), self._key(second)
         from_left, to_left = _is_left("src", src), _is_left("dest", dest)
 
         def peek(stored: StoredList) -> list[Item]:
@@ -182,7 +181,7 @@ class Lists(CollectionCalls):
 
     def llen(self, key: Hashable) -> int:
         """The number of items."""
-        return self._peek(StoredList, encode_key(key), StoredList.size)
+        return self._peek(StoredList, self._key(key), StoredList.size)
 
     def lrange(self, key: Hashable, start: int, end: int) -> list[Any]:
         """The items from `start` to `end`, both included."""
@@ -190,7 +189,7 @@ class Lists(CollectionCalls):
         items = self._look(
             StoredList, key, lambda it: it.items(*arguments.ranks(start, end, it.size()))
         )
-        return self._values(encode_key(key), items) or []
+        return self._values(self._key(key), items) or []
 
     def lindex(self, key: Hashable, index: int) -> Any:
         """The item at `index`, or None."""
@@ -199,7 +198,7 @@ class Lists(CollectionCalls):
 
     def lset(self, key: Hashable, index: int, value: object) -> bool:
         """Replace the item at `index`. Raises KeyError or IndexError if there is none."""
-        encoded, index = encode_key(key), arguments.integer("index", index)
+        encoded, index = self._key(key), arguments.integer("index", index)
         item = self._caller.codec.pack(value, encoded)
 
         def replace(stored: StoredList) -> bool:
@@ -225,7 +224,7 @@ class Lists(CollectionCalls):
             stored.cut(0, first)
             return True
 
-        return self._change(StoredList, encode_key(key), trim)
+        return self._change(StoredList, self._key(key), trim)
 
     def _finder(self, key: bytes, value: object) -> Callable[..., Iterator[int]]:
         """The search for the items that equal `value` and have its type, among the `most` first."""
@@ -251,7 +250,7 @@ class Lists(CollectionCalls):
 
         Returns the new length, or -1 if there is no such item, or 0 if the key is absent.
         """
-        encoded = encode_key(key)
+        encoded = self._key(key)
         is_after = arguments.choice("where", where, "BEFORE", "AFTER") == "AFTER"
         find, item = self._finder(encoded, refvalue), self._caller.codec.pack(value, encoded)
 
@@ -269,7 +268,7 @@ class Lists(CollectionCalls):
 
     def lrem(self, key: Hashable, count: int, value: object) -> int:
         """Remove the first `count` items like `value`, the last `-count`, or with 0 all of them."""
-        encoded, count = encode_key(key), arguments.integer("count", count)
+        encoded, count = self._key(key), arguments.integer("count", count)
         find = self._finder(encoded, value)
 
         def remove(stored: StoredList) -> int:
@@ -299,7 +298,7 @@ class Lists(CollectionCalls):
             raise SettingError("rank cannot be 0: give 1 for the first match, or -1 for the last")
         wanted = 1 if count is None else arguments.integer("count", count, 0)
         most = 0 if maxlen is None else arguments.integer("maxlen", maxlen, 0)
-        find = self._finder(encode_key(key), value)
+        find = self._finder(self._key(key), value)
 
         def search(stored: StoredList) -> list[int]:
             size = stored.size()

@@ -5,6 +5,7 @@ from spillcache.encodings.keys import decode_key
 from spillcache.kinds import type_of
 from spillcache.tiers.log import logger
 
+_NAMESPACE, _PROTECTED = 0xFA, 0xFB  # as in encodings/prefixes.pxd
 _REMEDIES = {
     "value": "get",
     "hash": "hget or hgetall",
@@ -16,6 +17,8 @@ _REMEDIES = {
 
 def show_key(key: bytes) -> str:
     """An encoded key as its owner would write it, cut short and with control characters escaped."""
+    while len(key) > 1 and key[0] in (_NAMESPACE, _PROTECTED):
+        key = key[2 + key[1] if key[0] == _NAMESPACE else 1 :]
     try:
         text = repr(decode_key(key))
     except (Unreadable, ValueError):

@@ -5,10 +5,11 @@ from functools import partial
 
 from spillcache import kinds
 from spillcache.collection_calls import CollectionCalls
+from spillcache.encodings.compression import compress, decompress
 from spillcache.encodings.entry import Entry, anchor_key, new_entry, part_key
-from spillcache.encodings.errors import SettingError
-from spillcache.encodings.keys import encode_key
+from spillcache.encodings.errors import SettingError, Unreadable
 from spillcache.encodings.values import Kind
+from spillcache.messages import show_key
 from spillcache.stored_hash import StoredHash
 from spillcache.stored_list import StoredList
 from spillcache.tiers.interruptions import Broken
@@ -29,7 +30,7 @@ class Moving(CollectionCalls):
         return self._rename(src, dst, replaces=False)
 
     def _rename(self, src: Hashable, dst: Hashable, replaces: bool) -> bool:
-        source, target = encode_key(src), encode_key(dst)
+        source, target = self._key(src), self._key(dst)
 
         def move(transaction: Transaction) -> bool:
             entry = transaction.get(source)
@@ -48,7 +49,7 @@ class Moving(CollectionCalls):
 
     def copy(self, source: Hashable, destination: Hashable, *, replace: bool = False) -> bool:
         """Copy a key. False if it is absent, or if `destination` is present without `replace`."""
-        origin, target = encode_key(source), encode_key(destination)
+        origin, target = self._key(source), self._key(destination)
         if origin == target:
             raise SettingError("copy needs a destination other than its source")
 
@@ -70,9 +71,15 @@ class Moving(CollectionCalls):
     ) -> None:
         """Store a value under its new key, to which flash records and signatures are bound."""
         sign = partial(self._signed_again, source, target)
-        if entry.kind == Kind.SIGNED_PICKLE:
+        kind = entry.kind
+        if kind == Kind.SIGNED_PICKLE:
             value = sign(value)
-        transaction.put(target, new_entry(entry.kind, value, entry.expires_ms, entry.tag))
+        elif kind == Kind.ZSTD and value[:1] == bytes([Kind.SIGNED_PICKLE]):
+            try:
+                kind, value = compress(Kind.SIGNED_PICKLE, sign(decompress(value)[1]))
+            except Unreadable as reason:
+                raise SettingError(f"{show_key(source)} cannot be signed again: {reason}") from None
+        transaction.put(target, new_entry(kind, value, entry.expires_ms, entry.tag))
 
         def sign_all(stored: StoredHash | StoredList) -> None:
             if stored.may_hold_signed:

@@ -2,6 +2,7 @@
 
 from libc.string cimport memcpy
 
+from spillcache.caller cimport Caller
 from spillcache.encodings.entry cimport (
     FIRST_COLLECTION, FIRST_PARTED, MAX_INLINE_SIZE, PART, new_entry, part_key
 )
@@ -60,8 +61,9 @@ cdef class Parts:
     @property
     def clock_offset_ms(self):
         """How far the cache's time is ahead of the clock, which has stepped back by so much."""
-        if self.reading.caller.clock is not None:
-            return self.reading.caller.offset_ms
+        cdef Caller keeper = self.reading.caller.timekeeper or self.reading.caller
+        if keeper.clock is not None:
+            return keeper.offset_ms
         return self.reading.store.header.marks[<int>Mark.CLOCK_OFFSET_MS]
 
     def root_fields(self, layout, Py_ssize_t offset=0):

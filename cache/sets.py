@@ -57,16 +57,16 @@ class Sets(CollectionCalls):
         """Add members. Returns how many are new."""
         arguments.some("sadd", "member", values)
         names = list(map(encode_key, values))
-        return self._change(StoredSet, encode_key(key), lambda it: sum(map(it.include, names)))
+        return self._change(StoredSet, self._key(key), lambda it: sum(map(it.include, names)))
 
     def srem(self, key: Hashable, *values: Hashable) -> int:
         """Remove members, and the key with its last one. Returns how many were there."""
         names = list(map(encode_key, values))
-        return self._change(StoredSet, encode_key(key), lambda it: sum(map(it.delete, names)))
+        return self._change(StoredSet, self._key(key), lambda it: sum(map(it.delete, names)))
 
     def scard(self, key: Hashable) -> int:
         """The number of members."""
-        return self._peek(StoredSet, encode_key(key), StoredSet.size)
+        return self._peek(StoredSet, self._key(key), StoredSet.size)
 
     def sismember(self, key: Hashable, value: Hashable) -> bool:
         """Whether the set has `value`."""
@@ -95,12 +95,12 @@ class Sets(CollectionCalls):
         def take(stored: StoredSet) -> list[Any]:
             return [decode_key(name) for name in _draw(stored, wanted) if stored.delete(name)]
 
-        taken = self._change(StoredSet, encode_key(key), take)
+        taken = self._change(StoredSet, self._key(key), take)
         return next(iter(taken), None) if count is None else taken
 
     def smove(self, src: Hashable, dst: Hashable, value: Hashable) -> bool:
         """Move a member to another set. Returns whether `src` had it."""
-        source, target, name = encode_key(src), encode_key(dst), encode_key(value)
+        source, target, name = self._key(src), self._key(dst), encode_key(value)
 
         def move(transaction: Transaction) -> bool:
             if transaction.get(source) is None:
@@ -116,15 +116,15 @@ class Sets(CollectionCalls):
 
     def sunion(self, keys: Keys, *more: Hashable) -> set[Any]:
         """The members of any of some sets."""
-        return self._combined(_union, arguments.keys_of("sunion", keys, more))
+        return self._combined(_union, self._keys_of("sunion", keys, more))
 
     def sinter(self, keys: Keys, *more: Hashable) -> set[Any]:
         """The members of all of some sets."""
-        return self._combined(_intersection, arguments.keys_of("sinter", keys, more))
+        return self._combined(_intersection, self._keys_of("sinter", keys, more))
 
     def sdiff(self, keys: Keys, *more: Hashable) -> set[Any]:
         """The members of the first set that are in none of the others."""
-        return self._combined(_difference, arguments.keys_of("sdiff", keys, more))
+        return self._combined(_difference, self._keys_of("sdiff", keys, more))
 
     def _combined(self, operation: Operation, keys: list[bytes]) -> set[Any]:
         return set(map(decode_key, self._read(_combine, keys, operation)))
@@ -132,24 +132,24 @@ class Sets(CollectionCalls):
     def sintercard(self, numkeys: int, keys: Keys, limit: int = 0) -> int:
         """The size of `sinter`, or `limit` if that is less and not 0."""
         limit = arguments.integer("limit", limit, 0)
-        sources = arguments.keys_of("sintercard", keys, count=numkeys)
+        sources = self._keys_of("sintercard", keys, count=numkeys)
         size = len(self._read(_combine, sources, _intersection))
         return min(size, limit or size)
 
     def sunionstore(self, dest: Hashable, keys: Keys, *more: Hashable) -> int:
         """Replace `dest` by the `sunion`. Returns its size."""
-        return self._store_set(dest, _union, arguments.keys_of("sunionstore", keys, more))
+        return self._store_set(dest, _union, self._keys_of("sunionstore", keys, more))
 
     def sinterstore(self, dest: Hashable, keys: Keys, *more: Hashable) -> int:
         """Replace `dest` by the `sinter`. Returns its size."""
-        return self._store_set(dest, _intersection, arguments.keys_of("sinterstore", keys, more))
+        return self._store_set(dest, _intersection, self._keys_of("sinterstore", keys, more))
 
     def sdiffstore(self, dest: Hashable, keys: Keys, *more: Hashable) -> int:
         """Replace `dest` by the `sdiff`. Returns its size."""
-        return self._store_set(dest, _difference, arguments.keys_of("sdiffstore", keys, more))
+        return self._store_set(dest, _difference, self._keys_of("sdiffstore", keys, more))
 
     def _store_set(self, dest: Hashable, operation: Operation, keys: list[bytes]) -> int:
-        target = encode_key(dest)
+        target = self._key(dest)
 
         def store(transaction: Transaction) -> int:
             names = _combine(transaction, keys, operation)

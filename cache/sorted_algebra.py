@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 from spillcache import arguments
 from spillcache.collection_calls import Keys, opened, using
-from spillcache.encodings.keys import encode_key
 from spillcache.encodings.nodes import compare_names
 from spillcache.sorted_ranges import Rows, SortedRanges, shown
 from spillcache.stored_set import StoredSet
@@ -40,9 +39,8 @@ def _defined(score: float) -> float:
     return 0.0 if math.isnan(score) else score
 
 
-def _query(call: str, keys: Keys, aggregate: str | None = None) -> Query:
+def _query(call: str, encoded: list[bytes], keys: Keys, aggregate: str | None) -> Query:
     """The reading for zunion, zinter or zdiff. `keys` may map each key to a weight."""
-    encoded = arguments.keys_of(call, keys)
     given = keys.values() if isinstance(keys, Mapping) else [1.0] * len(encoded)
     weights = [arguments.number("a weight", weight) for weight in given]
     combine = _AGGREGATES[arguments.choice("aggregate", aggregate or "SUM", *_AGGREGATES)]
@@ -78,41 +76,45 @@ def _query(call: str, keys: Keys, aggregate: str | None = None) -> Query:
 class SortedAlgebra(SortedRanges):
     """`keys` may be a dict of weights. `aggregate` is "SUM", "MIN" or "MAX"."""
 
+    def _query(
+        self, call: str, keys: Keys, aggregate: str | None = None, count: int | None = None
+    ) -> Query:
+        return _query(call, self._keys_of(call, keys, count=count), keys, aggregate)
+
     def zunion(
         self, keys: Keys, aggregate: str | None = None, withscores: bool = False
     ) -> list[Any]:
         """The members of any of some sets, by their combined scores."""
-        return shown(self._read(_query("zunion", keys, aggregate)), withscores)
+        return shown(self._read(self._query("zunion", keys, aggregate)), withscores)
 
     def zinter(
         self, keys: Keys, aggregate: str | None = None, withscores: bool = False
     ) -> list[Any]:
         """The members of all of some sets, by their combined scores."""
-        return shown(self._read(_query("zinter", keys, aggregate)), withscores)
+        return shown(self._read(self._query("zinter", keys, aggregate)), withscores)
 
     def zdiff(self, keys: Keys, withscores: bool = False) -> list[Any]:
         """The members of the first set that are in none of the others."""
-        return shown(self._read(_query("zdiff", keys)), withscores)
+        return shown(self._read(self._query("zdiff", keys)), withscores)
 
     def zintercard(self, numkeys: int, keys: list[Hashable], limit: int = 0) -> int:
         """The size of `zinter`, or `limit` if that is less and not 0."""
-        arguments.keys_of("zintercard", keys, count=numkeys)
         limit = arguments.integer("limit", limit, 0)
-        size = len(self._read(_query("zinter", keys)))
+        size = len(self._read(self._query("zinter", keys, count=numkeys)))
         return min(size, limit or size)
 
     def zunionstore(self, dest: Hashable, keys: Keys, aggregate: str | None = None) -> int:
         """Replace `dest` by the `zunion`. Returns its size."""
-        return self._store_query(dest, _query("zunion", keys, aggregate))
+        return self._store_query(dest, self._query("zunion", keys, aggregate))
 
     def zinterstore(self, dest: Hashable, keys: Keys, aggregate: str | None = None) -> int:
         """Replace `dest` by the `zinter`. Returns its size."""
-        return self._store_query(dest, _query("zinter", keys, aggregate))
+        return self._store_query(dest, self._query("zinter", keys, aggregate))
 
     def zdiffstore(self, dest: Hashable, keys: Keys) -> int:
         """Replace `dest` by the `zdiff`. Returns its size."""
-        return self._store_query(dest, _query("zdiff", keys))
+        return self._store_query(dest, self._query("zdiff", keys))
 
     def _store_query(self, dest: Hashable, query: Query) -> int:
-        target = encode_key(dest)
+        target = self._key(dest)
         return self._write(lambda it: self._store_rows(it, target, query(it)))

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from spillcache import arguments
 from spillcache.collection_calls import CollectionCalls
 from spillcache.encodings.errors import SettingError
-from spillcache.encodings.keys import decode_key, encode_key
+from spillcache.encodings.keys import decode_key
 from spillcache.stored_zset import StoredZset
 from spillcache.transaction import Transaction
 
@@ -183,7 +183,7 @@ class SortedRanges(CollectionCalls):
         num: int | None = None,
     ) -> int:
         """Replace `dest` by a `zrange`. Returns its size."""
-        source, target = encode_key(key), encode_key(dest)
+        source, target = self._key(key), self._key(dest)
         window = arguments.window("zrangestore", offset, num)
         select = _selection(start, end, desc, byscore, bylex, window)
 
@@ -227,4 +227,4 @@ class SortedRanges(CollectionCalls):
         return self._remove_range(key, _between(True, min, max))
 
     def _remove_range(self, key: Hashable, select: Selection) -> int:
-        return self._change(StoredZset, encode_key(key), lambda it: it.delete_ranks(*select(it)))
+        return self._change(StoredZset, self._key(key), lambda it: it.delete_ranks(*select(it)))

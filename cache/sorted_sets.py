@@ -8,7 +8,7 @@ from typing import Any
 from spillcache import arguments
 from spillcache.collection_calls import Keys, scanned
 from spillcache.encodings.errors import SettingError, UnsupportedType
-from spillcache.encodings.keys import decode_key, encode_key
+from spillcache.encodings.keys import encode_key
 from spillcache.encodings.nodes import unpack_score
 from spillcache.messages import show_key
 from spillcache.named import Record
@@ -84,7 +84,7 @@ class SortedSets(SortedAlgebra):
                     counted += old is None or bool(ch)
             return result if incr else counted
 
-        return self._change(StoredZset, encode_key(key), add)
+        return self._change(StoredZset, self._key(key), add)
 
     def zincrby(self, key: Hashable, amount: float, value: Hashable) -> float:
         """Add to the score of the member `value`, which starts at 0. Returns the sum."""
@@ -95,11 +95,11 @@ class SortedSets(SortedAlgebra):
     def zrem(self, key: Hashable, *values: Hashable) -> int:
         """Remove members, and the key with its last one. Returns how many were there."""
         names = list(map(encode_key, values))
-        return self._change(StoredZset, encode_key(key), lambda it: sum(map(it.delete, names)))
+        return self._change(StoredZset, self._key(key), lambda it: sum(map(it.delete, names)))
 
     def zcard(self, key: Hashable) -> int:
         """The number of members."""
-        return self._peek(StoredZset, encode_key(key), StoredZset.size)
+        return self._peek(StoredZset, self._key(key), StoredZset.size)
 
     def zscore(self, key: Hashable, value: Hashable) -> float | None:
         """The score of a member, or None."""
@@ -139,12 +139,12 @@ class SortedSets(SortedAlgebra):
     def zpopmin(self, key: Hashable, count: int | None = None) -> list[tuple[Any, float]]:
         """Remove the lowest member, or `count` of them, and return them with their scores."""
         wanted = 1 if count is None else arguments.integer("count", count, 0)
-        return self._change(StoredZset, encode_key(key), lambda it: _take(it, wanted, False))
+        return self._change(StoredZset, self._key(key), lambda it: _take(it, wanted, False))
 
     def zpopmax(self, key: Hashable, count: int | None = None) -> list[tuple[Any, float]]:
         """As `zpopmin`, from the highest."""
         wanted = 1 if count is None else arguments.integer("count", count, 0)
-        return self._change(StoredZset, encode_key(key), lambda it: _take(it, wanted, True))
+        return self._change(StoredZset, self._key(key), lambda it: _take(it, wanted, True))
 
     def _pop_scored(self, keys: list[bytes], count: int, highest: bool) -> list[Any] | None:
         def pop(transaction: Transaction) -> list[Any] | None:
@@ -152,16 +152,24 @@ class SortedSets(SortedAlgebra):
                 if pairs := self._changing(
                     transaction, StoredZset, key, lambda it: _take(it, count, highest)
                 ):
-                    return [decode_key(key), list(map(list, pairs))]
+                    return [self._own_key(key), list(map(list, pairs))]
             return None
 
         return self._write(pop)
+
+    def _pop_arguments(
+        self, call: str, key_count: int, keys: Keys, lowest: bool, highest: bool, count: int
+    ) -> tuple[list[bytes], int, bool]:
+        if bool(lowest) == bool(highest):
+            raise SettingError(f"{call} needs either min=True or max=True")
+        sources = self._keys_of(call, keys, count=key_count)
+        return sources, arguments.integer("count", count, 1), highest
 
     def zmpop(
         self, num_keys: int, keys: Keys, min: bool = False, max: bool = False, count: int = 1
     ) -> list[Any] | None:
         """[key, [[member, score], ...]] from the first of some sets that exists, or None."""
-        return self._pop_scored(*_pop_arguments("zmpop", num_keys, keys, min, max, count))
+        return self._pop_scored(*self._pop_arguments("zmpop", num_keys, keys, min, max, count))
 
     def bzmpop(
         self,
@@ -173,16 +181,16 @@ class SortedSets(SortedAlgebra):
         count: int = 1,
     ) -> list[Any] | None:
         """As `zmpop`, waiting up to `timeout` seconds for a member; 0 is for ever."""
-        given = _pop_arguments("bzmpop", numkeys, keys, min, max, count)
+        given = self._pop_arguments("bzmpop", numkeys, keys, min, max, count)
         return self._blocking(given[0], timeout, lambda: self._pop_scored(*given))
 
     def bzpopmin(self, keys: Keys, timeout: Wait = 0) -> tuple[Any, Any, float] | None:
         """(key, member, score) from the first of some sets to have one, or None after `timeout`."""
-        return self._wait_for_scored(arguments.keys_of("bzpopmin", keys), timeout, False)
+        return self._wait_for_scored(self._keys_of("bzpopmin", keys), timeout, False)
 
     def bzpopmax(self, keys: Keys, timeout: Wait = 0) -> tuple[Any, Any, float] | None:
         """As `bzpopmin`, from the highest."""
-        return self._wait_for_scored(arguments.keys_of("bzpopmax", keys), timeout, True)
+        return self._wait_for_scored(self._keys_of("bzpopmax", keys), timeout, True)
 
     def _wait_for_scored(
         self, keys: list[bytes], timeout: Wait, highest: bool
@@ -230,12 +238,3 @@ class SortedSets(SortedAlgebra):
     ) -> Iterator[tuple[Any, Any]]:
         """Each member with its score, by `zscan`."""
         return scanned(lambda cursor: self.zscan(key, cursor, match, count, score_cast_func))
-
-
-def _pop_arguments(
-    call: str, key_count: int, keys: Keys, lowest: bool, highest: bool, count: int
-) -> tuple[list[bytes], int, bool]:
-    if bool(lowest) == bool(highest):
-        raise SettingError(f"{call} needs either min=True or max=True")
-    sources = arguments.keys_of(call, keys, count=key_count)
-    return sources, arguments.integer("count", count, 1), highest

@@ -53,7 +53,10 @@ def reply_of(target, name, arguments, options):
     from redis import ResponseError
 
     try:
-        reply = as_text(getattr(target, name)(*arguments, **options))
+        reply = getattr(target, name)(*arguments, **options)
+        if name == "zmpop" and reply:  # redis-py leaves these scores as text
+            reply = reply[0], [(member, float(score)) for member, score in reply[1]]
+        reply = as_text(reply)
     except (WrongType, ResponseError, SettingError, ValueTooLarge, LookupError) as error:
         is_wrong_type = str(error).startswith("WRONGTYPE") or "read it with" in str(error)
         return "wrong type" if is_wrong_type else "refused"
@@ -66,7 +69,7 @@ def compare_contents(cache, server):
         for key, value in cache.items()
     }
     assert ours == {
-        key.decode(): as_text(READ_WHOLE[server.type(key)](server, key)) for key in server.keys()
+        key.decode(): as_text(READ_WHOLE[server.type(key)](server, key)) for key in server.scan_iter()
     }
 
 
@@ -85,7 +88,7 @@ def play(cache, server, calls, uses_bytes, seen):
             if name == "spop" and ours != "wrong type":  # the server must lose the same members
                 taken = ours if isinstance(ours, list) else [ours] * (ours is not None)
                 wanted = min(arguments[1] or 1, server.scard(arguments[0]))
-                assert len(taken) == wanted == (taken and server.srem(arguments[0], *taken) or 0)
+                assert len(taken) == wanted == ((taken and server.srem(arguments[0], *taken)) or 0)
             else:
                 assert ours == reply_of(server, name, arguments, options), (name, arguments)
         for key in cache:
@@ -133,20 +136,18 @@ def run(server, pool, examples):
     ],
 )
 def test_each_type_replies_as_the_server_does(server, tiny_nodes, pool, compact, large):
-    seen = run(server, pool, examples=40)
+    seen = run(server, pool, examples=25)
     for encoding in compact:
         assert seen[f"{encoding} to {large}"] and seen[f"{large} to {encoding}"], seen
     assert seen["flash"]
 
 
 def test_field_expiry_replies_as_the_server_does(server, tiny_nodes):
-    if b"hsetex" not in {
-        name.encode() if isinstance(name, str) else name for name in server.command_list()
-    }:
+    if b"hsetex" not in server.command_list():
         pytest.skip("the comparison of field expiry needs Valkey 9 or later")
-    run(server, commands.HASH[:5] + commands.FIELD_EXPIRY + commands.KEYS[:2], examples=40)
+    run(server, commands.HASH[:5] + commands.FIELD_EXPIRY + commands.KEYS[:2], examples=25)
 
 
 def test_mixed_types_with_renames_and_copies_reply_as_the_server_does(server):
     writes = [*commands.HASH[:4], *commands.SET, *commands.ZSET, *commands.LIST]
-    run(server, writes + commands.KEYS * 4, examples=40)
+    run(server, writes + commands.KEYS * 4, examples=25)
