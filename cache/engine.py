@@ -35,6 +35,7 @@ class Engine:
         self.storage = storage
         self.store = Store(storage.flash, membership is None)
         self.store.host = self
+        storage.directory.has_region = membership is not None
         self._membership = membership
         self._first_retried_segment = SEGMENT_LIMIT
         self._address = backing.read_address(storage.directory) if membership is None else b""
@@ -78,6 +79,7 @@ class Engine:
 
     def _provide(self, shortage: Exception, caller: Caller, pinned: object) -> None:
         storage, size = self.storage, shortage.args[0]
+        storage.require_attached()
         if isinstance(shortage, interruptions.FlashShortage):
             FlashSpace(storage, self.store, caller, pinned).make_room(size)
         elif isinstance(shortage, interruptions.SyncShortage):

@@ -25,8 +25,9 @@ _NETWORKED = ("nfs", "nfs4", "cifs", "smb3", "smbfs", "ceph", "afs", "lustre", "
 # On these, a block that has been written can be written again on a full disk.
 _WRITES_IN_PLACE = ("ext2", "ext3", "ext4", "xfs", "tmpfs", "overlay")
 
-_lock_owners: dict[tuple[int, int], object] = {}
-os.register_at_fork(after_in_child=_lock_owners.clear)
+# The lock that each owner holds or waits for, by directory and owner.
+_locks: dict[object, LockFile] = {}
+os.register_at_fork(after_in_child=_locks.clear)
 
 
 class Directory(Folder):
@@ -36,6 +37,8 @@ class Directory(Folder):
         super().__init__(_open(path, readonly, mode), readonly)
         self.system = system.current
         self.mode = mode
+        self.has_region = False
+        """Whether this process has joined the region that is announced here."""
         self.status = os.fstat(self.handle.fd)
         filesystem = self.system.filesystem(self)
         self.maps_writes = filesystem in _WRITES_IN_PLACE and not readonly
@@ -58,8 +61,13 @@ class Directory(Folder):
             )
 
     def is_at_path(self) -> bool:
-        """Whether the path still leads here. Only its absence or another directory means no."""
+        """Whether the path still leads to this cache, which it does not once that is emptied.
+
+        Only absence or another directory means no.
+        """
         try:
+            if self.has_region:
+                os.stat(REGION_ADDRESS, dir_fd=self.handle.fd)
             return os.path.samestat(os.stat(self.path), self.status)
         except OSError as error:
             return error.errno not in (errno.ENOENT, errno.ENOTDIR)
@@ -138,31 +146,30 @@ class Directory(Folder):
     @contextmanager
     def locked(self, timeout: float, reentrant: bool = True) -> Iterator[None]:
         """Hold the lock that orders opening, closing and changes to the catalog."""
-        identity = (self.status.st_dev, self.status.st_ino)
-        owner = current_owner()
-        if _lock_owners.get(identity) == owner:
-            if not reentrant:
-                raise Timeout(f"{self.path} cannot be opened or closed from inside its own upkeep")
-            yield
-            return
-        lock = perform("lock", self.path, LockFile, ".", os.O_RDONLY, self.handle.fd)
+        key = (self.status.st_dev, self.status.st_ino, current_owner())
+        outer = _locks.get(key)  # a signal handler or a finalizer shares it
+        if outer and outer.fd < 0:
+            outer = None
+        if outer and not reentrant:
+            raise Timeout(f"{self.path} cannot be opened or closed from inside its own upkeep")
+        lock = outer or perform("lock", self.path, LockFile, ".", os.O_RDONLY, self.handle.fd)
         try:
+            _locks[key] = lock
             wait = Wait(timeout)
-            while not self._try_lock(lock, identity, owner):
+            while not self._try_lock(lock):
                 wait.pause("the directory lock", self.path)
             yield
         finally:
-            lock.close()
-            if _lock_owners.get(identity) == owner:
-                del _lock_owners[identity]
+            if not outer:
+                try:
+                    lock.close()
+                finally:  # Ctrl-C may come between the two
+                    _locks.pop(key, None)
 
-    def _try_lock(self, lock: LockFile, identity: tuple[int, int], owner: object) -> bool:
-        if _lock_owners.setdefault(identity, owner) != owner:
-            return False
+    def _try_lock(self, lock: LockFile) -> bool:
         try:
             fcntl.flock(lock.fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            del _lock_owners[identity]
             return False
         except OSError as error:
             raise failure(error.errno or errno.EIO, "lock", self.path) from None

@@ -88,6 +88,8 @@ class Storage:
 
     def require_attached(self) -> None:
         """Raise if the files may have passed to another region."""
+        if not self.directory.is_at_path():
+            self.writer.close()
         if self.writer.closed or self.region.abandoned:
             raise Detached(f"{self.directory.path} was closed or rebuilt during the call")
 
