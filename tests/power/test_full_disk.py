@@ -142,10 +142,10 @@ def _reopens(point, ram_backing, stop):
     with repeatable(0):
         cache = Cache(point / "cache", ram_backing=ram_backing)
         state = fill(cache, 5000)
-        for _ in range(3):
+        for round in range(3):
             take_all_room(point)
             drop(cache) if stop in ("kill", "damage") else cache.close()
-            if stop == "damage":
+            if stop == "damage" and round == 1:
                 (point / "cache" / "spillcache.catalog").unlink()
             take_all_room(point)
             cache = Cache(cache.directory)

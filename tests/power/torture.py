@@ -1,11 +1,21 @@
 """The long form of the power-loss simulation: python -m tests.power.torture"""
 
 import argparse
+import errno
 import itertools
 import time
 from collections import Counter
 
-from tests.power.simulation import Simulation
+from tests.power.failures import fail_every_call
+from tests.power.simulation import BACKINGS, DURABILITIES, Simulation
+
+
+def fail_calls():
+    faults = itertools.product((errno.EIO, errno.ENOSPC), (False, True))
+    failed = 0
+    for (number, lasts), durability, backing in itertools.product(faults, DURABILITIES, BACKINGS):
+        failed += fail_every_call({"durability": durability, "ram_backing": backing}, number, lasts)
+    print(f"{failed:,} calls were failed in turn: nothing was lost")
 
 
 def main():
@@ -13,7 +23,10 @@ def main():
     parser.add_argument("--losses", type=int, default=5000, help="how many, at least")
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--seed", type=int, help="replay this one seed")
+    parser.add_argument("--io-errors", action="store_true", help="fail every I/O call instead")
     arguments = parser.parse_args()
+    if arguments.io_errors:
+        return fail_calls()
     seeds = itertools.count(arguments.first_seed) if arguments.seed is None else [arguments.seed]
     counts, started = Counter(), time.monotonic()
     for seed in seeds:
@@ -24,6 +37,7 @@ def main():
         f"{counts['power loss']:,} power losses and {counts['kill']:,} kills in "
         f"{counts['start']:,} seeds, {time.monotonic() - started:.0f} s: nothing was lost"
     )
+    return None
 
 
 if __name__ == "__main__":
