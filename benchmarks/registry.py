@@ -15,6 +15,7 @@ from benchmarks.sections import (
     scaling,
     speed,
     startup,
+    survival,
     threads,
     wear,
 )
@@ -29,6 +30,7 @@ SECTIONS: dict[str, Section] = {
     "hit-ratio": hit_ratio.run,
     "wear": wear.run,
     "reopen": reopen.run,
+    "survival": survival.run,
     "startup": startup.run,
     "scaling": scaling.run,
 }

@@ -15,6 +15,7 @@ class SegmentInfo(NamedTuple):
     dedicated: bool
     is_open: bool
     in_use: bool
+    is_reserved: bool
 
 def locator_of(entry: Entry) -> tuple[int, int, int]: ...
 def entry_at(kind: int, locator: tuple[int, int, int], expires_ms: int) -> Entry: ...

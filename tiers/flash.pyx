@@ -26,10 +26,12 @@ from spillcache.tiers.interruptions import FlashShortage
 cdef enum:
     CHECKSUM_BLOCK = 1 << 20  # chained, so that a value can be checked in constant memory
     MAPPED_LIMIT = 1 << 17    # larger values are copied by the kernel, without the GIL
+    PENDING_COUNT = 0xFFFFFF  # the bits of `pending` that count reservations
     PENDING_MS = 60000        # how long a living process's reservation keeps cleaning away
 
 SegmentInfo = namedtuple(
-    "SegmentInfo", "number size filled live committed_at age_rank dedicated is_open in_use"
+    "SegmentInfo",
+    "number size filled live committed_at age_rank dedicated is_open in_use is_reserved",
 )
 
 
@@ -327,14 +329,14 @@ cdef class FlashLog:
             segment = self.header.segments[slot]
             if segment.number:
                 in_use = (
-                    <int64_t>segment.pending > 0
+                    is_reserved_by_one(&segment)
                     and abs(<int64_t>(wall_ms() - segment.reserved_ms)) < PENDING_MS
                     and self.writer.is_alive(segment.reserver)
                 )
                 rows.append(SegmentInfo(
                     segment.number, segment.size, segment.filled, segment.live,
                     segment.committed_at, segment.age_rank, segment.dedicated != 0,
-                    segment.number == self.header.open_segment, in_use,
+                    segment.number == self.header.open_segment, in_use, segment.pending != 0,
                 ))
         return rows
 
@@ -396,13 +398,28 @@ cdef inline bint by_mapping(File file, uint64_t offset, uint64_t size) noexcept:
     return file.writes_by_mapping and size <= MAPPED_LIMIT and offset + size <= file.mapped_size
 
 
+cdef inline uint64_t ticket(uint64_t token) noexcept:
+    """What a reservation adds to `pending`. A token's low 16 bits are zero."""
+    return token << 8 | 1
+
+
+cdef inline bint is_reserved_by_one(const Segment* segment) noexcept:
+    """Whether there are reservations, and all are the last reserver's.
+
+    A dead process's never end, and must not pass for those of the living. Where several
+    processes have some, cleaning may therefore take the segment, and they write again.
+    """
+    cdef uint64_t count = segment.pending & PENDING_COUNT
+    return count and segment.pending == count * ticket(segment.reserver)
+
+
 cdef inline void note_reservation(FlashLog log, Segment* segment) noexcept:
     segment.reserved_ms = wall_ms()
     segment.reserver = log.writer.token
-    fetch_add(&segment.pending, 1)
+    fetch_add(&segment.pending, ticket(log.writer.token))
 
 
 cdef inline void release(FlashLog log, uint64_t number) noexcept:
     cdef Segment* segment = segment_of(log.region, number)
     if segment != NULL:
-        fetch_add(&segment.pending, <uint64_t>-1)
+        fetch_add(&segment.pending, -ticket(log.writer.token))

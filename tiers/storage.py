@@ -105,7 +105,7 @@ class Storage:
         for segment in self.flash.segments():
             # A failed sync also takes the pages of records that are not yet committed.
             is_due = segment.committed_at >= synced or (
-                mending and (segment.is_open or segment.in_use)
+                mending and (segment.is_open or segment.is_reserved)
             )
             if is_due and (file := self.flash.file(segment.number)):
                 if mending:
