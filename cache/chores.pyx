@@ -34,6 +34,9 @@ def fit_limits(Writer writer not None, uint64_t steps, uint64_t now_ms):
     cdef uint32_t _step
     try:
         for _step in range(steps):
+            # What the index and the hints give back is room that need not be evicted for.
+            eviction.fit_hints(writer.region)
+            compactor.trim(writer.region)
             is_over = room.capped_keys(header) > header.config.max_entries
             if not (is_over or room.is_short(writer, 1, 0)) or not header.books.entries:
                 break

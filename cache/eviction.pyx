@@ -267,7 +267,7 @@ cdef void fit_hints(Region region) noexcept nogil:
     if hints.probation_capacity > max(keys, <uint64_t>1024):
         hints.probation_count = 0
         hints.probation_capacity = <uint64_t>1 << bit_length(keys // 8 | LEAST_RING)
-        region.shrink(PROBATION, hints.probation_capacity * 4)
+    region.shrink(PROBATION, hints.probation_capacity * 4)
     if is_sampled(region):
         fit_clocks(region)
     else:
@@ -275,3 +275,4 @@ cdef void fit_hints(Region region) noexcept nogil:
         region.shrink(OVERFLOW_CLOCKS, 0)
     if hints.ghost_cells:
         fit_ghosts(region)
+        region.shrink(GHOSTS, hints.ghost_cells)

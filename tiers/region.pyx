@@ -25,6 +25,7 @@ cdef enum:
 
 
 cdef uint64_t granule_for(uint64_t capacity):
+    """The step by which areas grow and shrink."""
     return max(PAGE_SIZE, <uint64_t>1 << min(16, bit_length(capacity >> 14)))
 
 
@@ -147,7 +148,7 @@ cdef class Region:
             self.plan()
 
     cdef uint64_t resident(self) noexcept nogil:
-        cdef uint64_t total = self.header.areas[0].offset
+        cdef uint64_t total = round_up(sizeof(Header), PAGE_SIZE)
         cdef int area
         for area in range(AREAS):
             total += self.header.areas[area].resident
@@ -158,7 +159,7 @@ cdef class Region:
         cdef Header* header = self.header
         cdef uint64_t limit = header.config.ram_limit
         cdef uint64_t planned = (
-            header.areas[BUCKETS].offset - header.areas[UNDO].capacity + header.areas[UNDO].resident
+            round_up(sizeof(Header), PAGE_SIZE) + header.areas[UNDO].resident
             + (header.buckets + header.books.overflows) * PLANNED_BUCKET_SIZE
         )
         cdef uint64_t others = max(planned, self.resident() - header.areas[HEAP].resident)
@@ -242,6 +243,7 @@ cdef class Region:
         config.policy = POLICIES.index(settings.eviction)
         config.syncs_always = settings.durability == "always"
         config.compresses = settings.get("compression") == "zstd"
+        self.header.granule = granule_for(min(4 * config.ram_limit, self.header.capacity))
         store(&config.version, config.version + 1)
         self.plan()
 

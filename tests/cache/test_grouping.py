@@ -23,7 +23,11 @@ def test_the_same_key_is_a_different_one_in_each_namespace(cache):
         view.set("large", bytes([number]) * 1000)
         view.hset("h", "f", number)
     for number, view in enumerate(views):
-        assert dict(view.items()) == {"k": number, "large": bytes([number]) * 1000, "h": {"f": number}}
+        assert dict(view.items()) == {
+            "k": number,
+            "large": bytes([number]) * 1000,
+            "h": {"f": number},
+        }
         assert len(view) == 3
     assert cache.stats().keys == 3 * len(views)
 
@@ -35,7 +39,11 @@ def test_a_name_and_a_key_cannot_run_together(cache):
 
 
 def test_clearing_a_namespace_takes_inner_ones_and_spares_the_rest(cache):
-    pages, inner, other = cache.namespace("p"), cache.namespace("p").namespace("q"), cache.namespace("pq")
+    pages, inner, other = (
+        cache.namespace("p"),
+        cache.namespace("p").namespace("q"),
+        cache.namespace("pq"),
+    )
     for view in (cache, pages, inner, other):
         view.set_many({number: number for number in range(2000)} | {"": 0})
     pages.clear()

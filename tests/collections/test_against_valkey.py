@@ -69,7 +69,8 @@ def compare_contents(cache, server):
         for key, value in cache.items()
     }
     assert ours == {
-        key.decode(): as_text(READ_WHOLE[server.type(key)](server, key)) for key in server.scan_iter()
+        key.decode(): as_text(READ_WHOLE[server.type(key)](server, key))
+        for key in server.scan_iter()
     }
 
 

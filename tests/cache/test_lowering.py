@@ -1,0 +1,19 @@
+"""A limit lowered far, while the cache is in use."""
+
+import pytest
+
+from spillcache.integrity import check
+
+
+@pytest.mark.parametrize("ram_limit", [256 << 10, 512 << 10, 2 << 20])
+@pytest.mark.parametrize("eviction", ["s3-fifo", "lru"])
+def test_the_default_ram_limit_can_fall_to_the_least_and_still_hold_keys(
+    open_cache, ram_limit, eviction
+):
+    cache = open_cache(eviction=eviction)
+    cache.set_many({f"key:{number:012}": bytes(16) for number in range(80_000)})
+    cache.configure(ram_limit=ram_limit)
+    assert cache.stats().ram_used <= ram_limit
+    assert len(cache) * 36 > ram_limit // 3
+    assert cache.set("new", 1)
+    assert check(cache) == []
