@@ -34,6 +34,7 @@ demo: build
 
 # For example: make bench ARGS="speed memory --quick". ARGS=--help lists the rest.
 bench: build .venv/peers
+	$(BIN)/python -m compileall -q build/__editable__.*
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: build

@@ -35,21 +35,12 @@ def tick(engine: Engine, caller: Caller, number: int) -> bool:
                 rotation.take_snapshot(storage, _SNAPSHOT_PATIENCE)
     if storage.duties.is_my_turn(Duty.SWEEP, int(TICK_SECONDS * 900)):
         _sweep(engine, impatient)
-        if _is_over_a_limit(engine):  # the process that lowered it has died, or is still at work
+        if storage.writer.passed_limits():  # whoever lowered one has died, or is still at work
             engine.fit_limits(impatient)
     if not storage.flash.used:
         return False
     with storage.duties.attempt(Duty.FLASH) as claimed:
         return claimed and FlashSpace(storage, engine.store, impatient).work_ahead()
-
-
-def _is_over_a_limit(engine: Engine) -> bool:
-    settings, region = engine.store.settings(), engine.storage.region
-    return settings.eviction not in ("none", "volatile-lru") and (
-        region.ram_used > settings.ram_limit
-        or engine.storage.flash.used > settings.flash_limit
-        or region.keys > (settings.max_entries or region.keys)
-    )
 
 
 def _sweep(engine: Engine, caller: Caller) -> None:

@@ -10,12 +10,13 @@ from spillcache.encodings.entry cimport (
     ANCHOR, ANCHOR_KEY_SIZE, EXPIRES, ON_FLASH, Anchor, Locator, View,
     collection_id, is_part, parse, read_locator, record_size, well_formed,
 )
+from spillcache.encodings.prefixes cimport is_bare, is_protected
 from spillcache.encodings.unsigned cimport get_uint
 from spillcache.tiers cimport heap, index, table
 from spillcache.tiers.flash cimport FlashLog
 from spillcache.tiers.region cimport (
-    BUCKETS, HEAP, HEAP_START, HOLE_CLASSES, NO_EVICTION, OVERFLOW, SEGMENT_SLOTS, STRIPES,
-    VOLATILE_LRU, Books, Header, Region, Segment, block_at, segment_of, stripe_of,
+    BUCKETS, HEAP, HEAP_START, HOLE_CLASSES, OVERFLOW, SEGMENT_SLOTS, STRIPES,
+    Books, Header, Region, Segment, block_at, segment_of, stripe_of,
 )
 from spillcache.tiers.table cimport Found, look_up
 from spillcache.tiers.writer cimport Writer
@@ -30,6 +31,8 @@ def audit_region(Writer writer not None, double timeout):
     writer.lock(timeout, False)
     try:
         audit.run()
+        for name, used, limit in writer.passed_limits():
+            audit.note(f"{name} is {limit}, and {used} are in use")
     finally:
         writer.unlock()
     return audit.faults
@@ -81,12 +84,14 @@ cdef class Audit:
         if self.walk_heap(HEAP_START, books.gap_start) and self.walk_heap(books.gap_end, books.top):
             self.compare("entries in the heap", books.entries, self.counted.entries)
             self.compare("keys", books.keys, self.counted.keys)
+            self.compare("keys in namespaces", books.namespaced, self.counted.namespaced)
+            self.compare("protected keys", books.protected, self.counted.protected)
             self.compare("keys that expire", books.expiring, self.counted.expiring)
             self.compare("live bytes", books.live_bytes, self.counted.live_bytes)
             self.walk_hole_lists()
             self.check_segments()
             self.check_collections()
-        return self.check_limits()
+        return 0
 
     cdef int walk_index(self) except -1:
         """Count the slots. If each entry in the heap is found by its key, none is then spare."""
@@ -164,6 +169,10 @@ cdef class Audit:
             self.note(problem, offset, owner_of(self.region, view))
         if not is_part(view.key, view.key_size):
             self.counted.keys += 1
+            if is_protected(view.key, view.key_size):
+                self.counted.protected += 1
+            elif not is_bare(view.key, view.key_size):
+                self.counted.namespaced += 1
             if collection_id(view):
                 self.roots[collection_id(view)] = view.key[:view.key_size]
         elif view.kind == ANCHOR:
@@ -231,19 +240,6 @@ cdef class Audit:
                 self.note("a collection has a part beyond its extent", None, owner)
             if not fields.dead and len(numbers) != fields.parts:
                 self.note(f"a collection has {len(numbers)} of {fields.parts} parts", None, owner)
-        return 0
-
-    cdef int check_limits(self) except -1:
-        cdef Header* header = self.header
-        if header.config.policy in (NO_EVICTION, VOLATILE_LRU):
-            return 0  # these may keep what a lowered limit has no room for
-        for name, used, limit in (
-            ("ram_limit", self.region.resident(), header.config.ram_limit),
-            ("flash_limit", header.flash_used, header.config.flash_limit),
-            ("max_entries", header.books.keys, header.config.max_entries),
-        ):
-            if used > limit:
-                self.note(f"{name} is {limit}, and {used} are in use")
         return 0
 
 

@@ -7,6 +7,9 @@ from typing import NamedTuple
 from spillcache.encodings.errors import Unreadable
 from spillcache.encodings.keys import decode_key
 
+_NAMESPACE = b"\xfa"  # as in encodings/prefixes.pxd
+_DEEPEST = 200  # well within what can be hashed and printed
+
 
 class Finding(NamedTuple):
     """One thing that is wrong."""
@@ -23,10 +26,29 @@ class Finding(NamedTuple):
         return self.problem
 
 
+class Namespaced(NamedTuple):
+    """A key of `cache.namespace(name)`. It may be namespaced in turn."""
+
+    name: Hashable
+    key: Hashable
+
+
 def user_keys(encoded: Iterable[bytes]) -> tuple[Hashable, ...]:
     """The keys as a caller wrote them, once each, less the engine's own."""
     keys = []
     for key in dict.fromkeys(encoded):
         with suppress(Unreadable):
-            keys.append(decode_key(key))
+            keys.append(_user_key(key))
     return tuple(keys)
+
+
+def _user_key(encoded: bytes) -> Hashable:
+    names: list[Hashable] = []
+    while encoded.startswith(_NAMESPACE) and len(encoded) > 1 and len(names) < _DEEPEST:
+        end = 2 + encoded[1]
+        names.append(decode_key(encoded[2:end]))
+        encoded = encoded[end:]
+    key = decode_key(encoded)
+    for name in reversed(names):
+        key = Namespaced(name, key)
+    return key

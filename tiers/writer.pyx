@@ -15,7 +15,9 @@ from spillcache.tiers.file cimport FILE_HEADER_SIZE
 from spillcache.tiers.machine cimport (
     crash_point, fetch_add, load, raise_to, relax, steady_us, store, swap_if, write_fence
 )
-from spillcache.tiers.region cimport CHANGING, IDLE, SEALING, Mark, begin
+from spillcache.tiers.region cimport (
+    CHANGING, IDLE, NO_EVICTION, SEALING, VOLATILE_LRU, Mark, begin
+)
 
 import sys
 
@@ -132,6 +134,7 @@ cdef class Writer:
     cdef int repair(self) except -1:
         """Finish or undo what the last holder of the lock left."""
         cdef Header* header = self.header
+        cdef uint64_t version = header.config.version
         if header.phase == SEALING and not self.journal.is_whole():
             self.journal.erase()
             store(&header.phase, CHANGING)
@@ -141,6 +144,8 @@ cdef class Writer:
                 store(&header.abandoned, True)
                 return 0
             self.region.roll_back()
+            if header.config.version != version:  # some process may know settings by that number
+                store(&header.config.version, version + 1)
         self.region.held_stripes = <uint64_t>-1
         self.region.finish()
         self.region.plan()
@@ -239,6 +244,7 @@ cdef class Writer:
         self.header.gate = self.token
         self.gate_owner = owner
         self.unlock()
+        crash_point("gate-closed")
 
     cpdef open_gate(self):
         self.gate_owner = None
@@ -296,10 +302,23 @@ cdef class Writer:
                 return False
             begin(self.region)
             self.region.configure(settings, record)
+            crash_point("configure")
             self.region.finish()
             return True
         finally:
             self.unlock()
+
+    def passed_limits(self):
+        """(setting, amount in use, limit) for each limit that eviction has yet to meet."""
+        cdef Header* header = self.header
+        if header.config.policy in (NO_EVICTION, VOLATILE_LRU):
+            return []  # these may keep what a lowered limit has no room for
+        uses = [
+            ("ram_limit", self.region.resident(), header.config.ram_limit),
+            ("flash_limit", header.flash_used, header.config.flash_limit),
+            ("max_entries", header.books.keys - header.books.protected, header.config.max_entries),
+        ]
+        return [(name, used, limit) for name, used, limit in uses if used > limit]
 
     def close(self):
         """Take the lock no more."""

@@ -83,6 +83,7 @@ def at_point(directory, point, company, rounds, seed):
     for profile, settings in PROFILES.items():
         path = directory / profile
         ledger = Ledger("writer", profile)
+        Cache(path, **settings).close()
 
         def write(path=path, settings=settings, ledger=ledger):
             ledger.write(Cache(path, **settings))
@@ -138,6 +139,16 @@ def in_large_transaction(directory, point, passes, outcome):
             survivor.set("later", 1)
             assert reader.get("later") == 1
         assert check(survivor) == []
+    return 1
+
+
+def in_configure(directory):
+    """Kill a process whose new settings others have already seen."""
+    with Cache(directory) as survivor:
+        assert dies_at("configure", 1, lambda: survivor.configure(max_entries=5))
+        assert survivor.settings.max_entries in (5, None)
+        survivor.configure(max_entries=7)
+        assert survivor.settings.max_entries == 7
     return 1
 
 

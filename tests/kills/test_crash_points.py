@@ -46,3 +46,7 @@ def test_a_repair_that_is_cut_short_is_done_again(build, tmp_path, point):
 )
 def test_a_transaction_too_large_to_undo_is_all_or_nothing(build, tmp_path, point, passes, outcome):
     assert crashes.run(build, tmp_path, crashes.in_large_transaction, point, passes, outcome)
+
+
+def test_settings_that_were_undone_are_not_taken_for_the_next_ones(build, tmp_path):
+    assert crashes.run(build, tmp_path, crashes.in_configure)

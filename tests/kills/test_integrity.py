@@ -8,9 +8,12 @@ from contextlib import contextmanager
 import pytest
 
 from spillcache import Cache, SettingError
+from spillcache.engine import Engine
 from spillcache.integrity import check, check_files
+from spillcache.tiers.findings import Namespaced
 
 LARGE = b"<large>" * 300
+INNER = Namespaced("outer", Namespaced(2, "inner"))
 
 
 def fill(cache):
@@ -19,6 +22,7 @@ def fill(cache):
     cache.hset("table", "spilled", b"<field>" * 300)
     cache.compact()
     cache.set("large", LARGE)
+    cache.namespace("outer").namespace(2).set("inner", b"<inner>" * 300)
     cache.set("expiring", "soon", expire=1000)
     cache.set("victim", "<victim>")
     cache.set("freed", "<freed>" * 20)
@@ -108,28 +112,29 @@ def test_a_fault_in_the_heap_is_found(cache, directory, marker, distance, bits, 
 
 def test_a_fault_in_the_books_is_found(cache, directory):
     region = cache._engine().storage.region
-    books = struct.pack("<4Q", region.keys, region.entries, 1, region.live_bytes)
-    for word, counted in enumerate(["keys", "entries", "keys that expire", "live bytes"]):
+    books = struct.pack("<6Q", region.keys, 1, 0, region.entries, 1, region.live_bytes)
+    names = ["keys", "in namespaces", "protected", "entries", "that expire", "live bytes"]
+    for word, counted in enumerate(names):
         with flipped(directory / "spillcache.ram", books, 8 * word):
             assert any(counted in finding.problem for finding in check(cache))
 
 
-def test_a_passed_limit_is_found(cache, directory):
+def test_a_passed_limit_is_found(cache, directory, monkeypatch):
+    monkeypatch.setattr(Engine, "fit_limits", lambda *_: None)  # or upkeep would mend it
     cache.configure(max_entries=0x010123)
     with flipped(directory / "spillcache.ram", struct.pack("<QI", 0x010123, 256), 2):
-        assert [finding.problem for finding in check(cache)] == [
-            f"in the RAM tier, max_entries is 291, and {len(cache)} are in use"
-        ]
+        (finding,) = check(cache)
+    assert finding.problem == "in the RAM tier, max_entries is 291, and 5006 are in use"
 
 
 def test_a_bad_flash_record_is_named_with_its_key(cache, directory, closed):
     for folder, run in ((directory, lambda: check(cache)), (closed, lambda: check_files(closed))):
-        for marker, key in ((b"<large>", "large"), (b"<field>", "table")):
+        for marker, key in ((b"<large>", "large"), (b"<field>", "table"), (b"<inner>", INNER)):
             path = holding(folder, "flash", marker)
             with flipped(path, marker) as offset:
                 (finding,) = run()
             assert (finding.file, finding.keys) == (path.name, (key,))
-            assert offset - 32 < finding.offset < offset
+            assert offset - 48 < finding.offset < offset
 
 
 @pytest.mark.parametrize("kind", ["flash", "journal", "snapshot"])
@@ -143,7 +148,7 @@ def test_a_missing_segment_is_named_with_its_keys(closed):
     path = holding(closed, "flash", LARGE)
     path.unlink()
     (finding,) = check_files(closed)
-    assert (finding.file, set(finding.keys)) == (path.name, {"large", "table"})
+    assert (finding.file, set(finding.keys)) == (path.name, {"large", "table", INNER})
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ import spillcache
 ROOT = Path(__file__).resolve().parents[2]
 FLAGS = {
     "faults": ["-O0", "-DSPILLCACHE_FAULTS"],
-    "sanitized": ["-O1", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
+    "sanitized": ["-O0", "-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"],
 }
 SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
 

@@ -74,6 +74,8 @@ def steps(owner, seed, is_alone):
             yield [("check",)]
         elif draw < 0.024 and is_alone:
             yield [("clear",)]
+        elif draw < 0.03:
+            yield [("configure", rng.randint(1, 64))]
         elif draw < 0.2:
             payer, payee = rng.sample(ACCOUNTS, 2)
             yield [("incr", payer, -1), call(is_filling), call(is_filling), ("incr", payee, 1)]
@@ -90,6 +92,8 @@ def perform(cache, step):
     match step[0]:
         case ("check",):
             assert (findings := check(cache)) == [], findings
+        case "configure", samples:
+            cache.configure(eviction_samples=samples)
         case "hset", key, mapping:
             cache.hset(key, mapping=mapping)
         case name, *arguments:
