@@ -17,3 +17,19 @@ def test_the_default_ram_limit_can_fall_to_the_least_and_still_hold_keys(
     assert len(cache) * 36 > ram_limit // 3
     assert cache.set("new", 1)
     assert check(cache) == []
+
+
+def test_a_restart_can_lower_the_default_ram_limit_to_the_least(open_cache):
+    with open_cache() as cache:
+        cache.set("old", 1)
+    cache = open_cache(ram_limit="256KiB")
+    cache.set("new", 2)
+    assert dict(cache.items()) == {"old": 1, "new": 2}
+    assert cache.stats().ram_used <= 256 << 10
+
+
+def test_memory_that_a_large_batch_borrowed_costs_no_keys(open_cache):
+    cache = open_cache()
+    cache.set_many(dict.fromkeys(range(9000), 0))
+    cache.configure(ram_limit="1MiB")
+    assert len(cache) == 9000
