@@ -71,6 +71,19 @@ class FlashSpace:
         """Free enough for a record of `size` bytes, or raise CacheFull."""
         with self._duty():
             self._make_room(size)
+            if self._ceiling > self._limit and not self._evicts_any():
+                self._split_oversized()
+                self._make_room(size)
+
+    def _evicts_any(self) -> bool:
+        return self._storage.setting("eviction") not in ("none", "volatile-lru")
+
+    def _split_oversized(self) -> None:
+        """Rewrite the segments from a higher limit, whose values the spare one could not take."""
+        for segment in self._flash.segments():
+            is_oversized = segment.size > self._flash.segment_size and not segment.dedicated
+            if is_oversized and not segment.in_use:
+                self._empty(segment, evicts=False)
 
     def _make_room(self, size: int) -> None:
         wait = Wait(self._caller.timeout)
@@ -137,7 +150,7 @@ class FlashSpace:
         segment_size = self._flash.segment_size
         segments = self._flash.segments()
         # A small log is quick to clean on demand, and half a segment of it is too much to spare.
-        evicts_any = self._storage.setting("eviction") not in ("none", "volatile-lru")
+        evicts_any = self._evicts_any()
         if evicts_any and self._limit >= 64 * segment_size and self._lacks(segment_size // 2):
             with suppress(CacheFull):
                 self._make_room(segment_size // 2)

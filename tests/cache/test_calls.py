@@ -342,6 +342,8 @@ def test_a_readonly_handle_reads_and_refuses_every_write(open_cache, is_live):
         (lambda c: c.hset("key", 1, 2), WrongType, "'key' holds a value.*needs a hash"),
         (lambda c: c.incr("key"), WrongType, "'key' holds a str.*int or a float"),
         (lambda c: c.incr("new", "1"), UnsupportedType, "delta cannot be a str"),
+        (lambda c: c.incr("new", default=""), UnsupportedType, "default cannot be a str"),
+        (lambda c: c.hset("hash", mapping=[(1, 2)]), UnsupportedType, "mapping.*list"),
         (lambda c: c.hincrby("hash", "field"), WrongType, "'field' of 'hash' holds a str"),
         (lambda c: c.hincrby("hash", "new", 0.5), UnsupportedType, "amount cannot be a float"),
         (lambda c: c.hset("hash", "field"), SettingError, "a field and a value"),

@@ -250,6 +250,16 @@ def test_deletes_make_room_in_a_log_that_was_filled_to_the_brim(open_cache, poli
         cache.delete_many(source.sample(sorted(cache), deleted))
 
 
+def test_a_lowered_flash_limit_leaves_no_segment_too_large_to_clean(open_cache):
+    cache = open_cache(flash_limit="1MiB", eviction="none", durability="never")
+    cache.set_many(dict.fromkeys(range(170), bytes(1500)))
+    cache.delete_many(range(0, 170, 5))
+    cache.configure(flash_limit="256KiB")
+    cache.delete_many(range(1, 170, 2))
+    cache.set_many(dict.fromkeys(range(200, 250), bytes(1500)))
+    assert len(cache) == 68 + 50
+
+
 def test_values_larger_than_a_segment_are_stored_evicted_and_reopened(open_cache):
     cache = open_cache(flash_limit="4MiB", durability="never")
     segment = cache._store().flash.segment_size
