@@ -9,34 +9,40 @@ from spillcache.encodings.keys import decode_key, encode_key
 from spillcache.stored_set import StoredSet
 from spillcache.transaction import Reading, Transaction
 
-Operation = Callable[[list[StoredSet]], list[bytes]]
+Members = dict[bytes, Any]
+"""Each member, under its encoded form."""
+Operation = Callable[[list[StoredSet]], Members]
 
 
-def _kept(names: list[bytes], other: StoredSet, is_member: bool) -> list[bytes]:
-    """Those of `names` that `other` has, or lacks."""
-    return using(other, lambda it: [name for name in names if it.has(name) == is_member])
+def _members(stored: StoredSet) -> Members:
+    return using(stored, lambda it: {name: decode_key(name) for name in it.names()})
 
 
-def _union(sets: list[StoredSet]) -> list[bytes]:
-    return list({name: None for each in sets for name in using(each, StoredSet.names)})
+def _kept(members: Members, other: StoredSet, is_member: bool) -> Members:
+    """Those of `members` that `other` has, or lacks."""
+    return using(other, lambda it: {n: m for n, m in members.items() if it.has(n) == is_member})
 
 
-def _intersection(sets: list[StoredSet]) -> list[bytes]:
+def _union(sets: list[StoredSet]) -> Members:
+    return {name: member for each in sets for name, member in _members(each).items()}
+
+
+def _intersection(sets: list[StoredSet]) -> Members:
     smallest, *others = sorted(sets, key=lambda each: using(each, StoredSet.size))
-    names = using(smallest, StoredSet.names)
+    members = _members(smallest)
     for other in others:
-        names = _kept(names, other, True)
-    return names
+        members = _kept(members, other, True)
+    return members
 
 
-def _difference(sets: list[StoredSet]) -> list[bytes]:
-    names = using(sets[0], StoredSet.names)
+def _difference(sets: list[StoredSet]) -> Members:
+    members = _members(sets[0])
     for other in sets[1:]:
-        names = _kept(names, other, False)
-    return names
+        members = _kept(members, other, False)
+    return members
 
 
-def _combine(reading: Reading, keys: list[bytes], operation: Operation) -> list[bytes]:
+def _combine(reading: Reading, keys: list[bytes], operation: Operation) -> Members:
     entries = zip(keys, reading.get_together(keys), strict=True)
     return operation([opened(StoredSet, reading, key, entry) for key, entry in entries])
 
@@ -127,7 +133,7 @@ class Sets(CollectionCalls):
         return self._combined(_difference, self._keys_of("sdiff", keys, more))
 
     def _combined(self, operation: Operation, keys: list[bytes]) -> set[Any]:
-        return set(map(decode_key, self._read(_combine, keys, operation)))
+        return set(self._read(_combine, keys, operation).values())
 
     def sintercard(self, numkeys: int, keys: Keys, limit: int = 0) -> int:
         """The size of `sinter`, or `limit` if that is less and not 0."""

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from spillcache import arguments
 from spillcache.collection_calls import Keys, opened, using
+from spillcache.encodings.keys import decode_key
 from spillcache.encodings.nodes import compare_names
 from spillcache.sorted_ranges import Rows, SortedRanges, shown
 from spillcache.stored_set import StoredSet
@@ -24,8 +25,12 @@ _BY_NAME = cmp_to_key(compare_names)
 
 def _all_scores(source: Source) -> Scores:
     if isinstance(source, StoredSet):
-        return dict.fromkeys(source.names(), 1.0)
-    return dict(source.order.rows(0, source.size()))
+        scores = dict.fromkeys(source.names(), 1.0)
+    else:
+        scores = dict(source.order.rows(0, source.size()))
+    for name in scores:
+        decode_key(name)  # a malformed one is found while it is known whose it is
+    return scores
 
 
 def _some_scores(source: Source, names: list[bytes]) -> Scores:
