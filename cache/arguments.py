@@ -12,7 +12,7 @@ from spillcache.encodings.keys import encode_key
 
 INT64 = range(-(2**63), 2**63)
 MOST_REPEATS = 2**24
-LATEST_DEADLINE_MS = 2**47  # in the year 6429; a deadline is stored in 48 bits
+LATEST_DEADLINE_MS = 2**47  # so that now and a span together fit in 48 bits
 
 
 class Bound(NamedTuple):

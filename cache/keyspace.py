@@ -169,8 +169,15 @@ class Keyspace(Grouping, CollectionCalls):
             ram_bytes=ram_bytes,
             flash_bytes=flash_bytes,
             ttl=self._seconds_left(expires_ms),
-            tag=None if entry.tag is None else decode_key(entry.tag),
+            tag=_tag_of(entry),
         )
+
+
+def _tag_of(entry: Entry) -> Hashable:
+    try:
+        return None if entry.tag is None else decode_key(entry.tag)
+    except Unreadable:  # no caller could name it
+        return None
 
 
 def _whole(reading: Reading, key: bytes) -> tuple[int, Any]:

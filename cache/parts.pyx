@@ -67,11 +67,11 @@ cdef class Parts:
         return self.reading.store.header.marks[<int>Mark.CLOCK_OFFSET_MS]
 
     def root_fields(self, layout, Py_ssize_t offset=0):
-        """Unpack the end of the root's value, from `offset` bytes after its head."""
+        """Unpack the numbers, all under 2**48, from `offset` bytes after the root's head."""
         cdef bytes rest = self.entry.value[sizeof(RootHead) + offset:]
-        if len(rest) != layout.size:
+        if len(rest) != layout.size or max(fields := layout.unpack(rest)) >> 48:
             raise Broken(self.key)
-        return layout.unpack(rest)
+        return fields
 
     cdef Transaction writing(self):
         return <Transaction?>self.reading

@@ -64,7 +64,9 @@ def speeds(stores: dict[str, Any], options: Options) -> Iterator[Finding]:
         for store in stores.values():
             fill_hash(store, f"hash{count}", count)
         for call, work in (("hget", hget_each), ("hset", hset_each)):
-            contenders = {n: partial(microseconds, work, it, count, calls) for n, it in stores.items()}
+            contenders = {
+                n: partial(microseconds, work, it, count, calls) for n, it in stores.items()
+            }
             for name, time in in_turns(contenders, rounds=7).items():
                 rows[name][f"{call} of {count:,}"] = time
     yield Table("Microseconds a call, by the fields of the hash", rows)

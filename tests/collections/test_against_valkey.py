@@ -68,10 +68,8 @@ def compare_contents(cache, server):
         key: as_text(list(value.items()) if cache.info(key).type == "zset" else value)
         for key, value in cache.items()
     }
-    assert ours == {
-        key.decode(): as_text(READ_WHOLE[server.type(key)](server, key))
-        for key in server.scan_iter()
-    }
+    keys = server.scan_iter()
+    assert ours == {it.decode(): as_text(READ_WHOLE[server.type(it)](server, it)) for it in keys}
 
 
 def play(cache, server, calls, uses_bytes, seen):

@@ -113,7 +113,7 @@ def test_a_damaged_file_leaves_each_collection_whole_or_absent(tmp_path, tiny_no
 READS = {
     "hash": [("hgetall",), ("hlen",), ("hget", 7), ("hrandfield", 2), ("hscan",), ("httl", 7)],
     "set": [("smembers",), ("sismember", 7), ("spop",), ("sscan",), ("sunion", "set 0")],
-    "zset": [("zrange", 0, -1), ("zrank", 7), ("zcount", 1, 5), ("zpopmax", 9), ("zrandmember",)],
+    "zset": [("zrange", 0, -1), ("zrank", 7), ("zcount", 1, 5), ("zpopmax", 9), ("zunion",)],
     "list": [("lrange", 0, -1), ("lindex", 9), ("lrem", 0, 1), ("rpop", 30), ("ltrim", 3, -9)],
 }
 
