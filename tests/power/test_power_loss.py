@@ -10,9 +10,9 @@ import pytest
 
 from spillcache import Cache, StorageError
 from spillcache.tiers import rotation
-from tests.power.disk import MUTATIONS, Disk
+from tests.power.disk import MUTATIONS, Disk, Image
 from tests.power.simulation import Simulation
-from tests.power.support import assert_sound, contents, drop, hooked, repeatable
+from tests.power.support import assert_sound, contents, drop, files_in, hooked, repeatable
 
 SMALL = {"ram_limit": "256KiB", "flash_limit": "2MiB"}
 
@@ -67,12 +67,12 @@ class Machine:
 
         self.on_sync = fail
 
-    def assert_holds_after_power_loss(self, expected):
-        for _ in range(12):
+    def assert_holds_after_power_loss(self, *expected, tries=12):
+        for _ in range(tries):
             disk = Disk(next(self._paths), self._rng, self.disk.after_power_loss())
             disk.close()
             with Cache(disk.path, on_damage="raise") as cache:
-                assert contents(cache) == expected
+                assert contents(cache) in expected
                 assert_sound(cache)
 
 
@@ -130,6 +130,42 @@ def test_always_keeps_a_write_that_follows_a_kill_between_journal_files(machine)
     with machine.running() as cache:
         cache.set("after", 2)
     machine.assert_holds_after_power_loss({"before": 1, "after": 2})
+
+
+def lose_power_keeping_the_old(machine, suffix, old):
+    """Go on from a power loss that took what was written to the files of one kind since `old`."""
+    kept = {name: data for name, data in old.items() if name.endswith(suffix)}
+    machine.go_on_from(Image.settled(files_in(machine.disk.path) | kept))
+
+
+def test_a_frame_that_was_cut_off_is_not_revived_by_a_new_flash_record_in_its_place(machine):
+    first = {"first": bytes(1000)}
+    with machine.running() as cache:
+        cache.set_many(first)
+        cache.sync()
+    synced = files_in(machine.disk.path)
+    with machine.running() as cache:
+        cache.set("key", b"a" * 1000)
+        cache.set("rolled back", 1)
+    lose_power_keeping_the_old(machine, ".flash", synced)
+    with machine.running() as cache:
+        assert contents(cache) == first
+        cache.set("key", b"b" * 1000)
+    machine.assert_holds_after_power_loss(first, first | {"key": b"b" * 1000}, tries=50)
+
+
+def test_a_journal_file_that_was_cut_off_does_not_return_in_place_of_a_new_one(machine):
+    with machine.running() as cache:
+        cache.sync()
+        synced = files_in(machine.disk.path)
+        rotation.rotate(cache._engine().storage, 10)
+        cache.set("rolled back", 1)
+    lose_power_keeping_the_old(machine, ".journal", synced)
+    with machine.running() as cache:
+        assert contents(cache) == {}
+    with machine.running() as cache:
+        rotation.rotate(cache._engine().storage, 10)
+    machine.assert_holds_after_power_loss({}, tries=50)
 
 
 def test_a_backup_is_durable_when_the_call_returns(machine, root):
