@@ -1,0 +1,186 @@
+"""The `memoize` decorator."""
+
+import functools
+import glob
+import inspect
+import itertools
+from collections.abc import Callable, Coroutine, Hashable, Iterable
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
+
+from spillcache.call_keys import CallKeys
+from spillcache.encodings.errors import SettingError, UnsupportedType
+from spillcache.encodings.keys import encode_key
+from spillcache.flight import MISSING, Flight
+from spillcache.runners import Backend, Blocking, Expire, Runner
+from spillcache.settings import parse_expire
+
+P = ParamSpec("P")
+Rest = ParamSpec("Rest")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+Found_co = TypeVar("Found_co", covariant=True)
+Count_co = TypeVar("Count_co", covariant=True)
+
+_DELETED_AT_ONCE = 500
+
+
+class Memoized(Protocol[P, R_co, Found_co, Count_co]):
+    """A memoized function. `AsyncCache` makes the results of its two calls awaitable."""
+
+    __name__: str
+
+    @property
+    def __wrapped__(self) -> Callable[P, R_co]: ...
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+    def invalidate(self, *args: P.args, **kwargs: P.kwargs) -> Found_co:
+        """Forget the result for these arguments. Returns whether there was one."""
+
+    def cache_clear(self) -> Count_co:
+        """Forget all of this function's results. Returns how many there were."""
+
+    @overload
+    def __get__(self, instance: None, owner: type, /) -> Self: ...
+    @overload
+    def __get__(
+        self: "Memoized[Concatenate[Any, Rest], R_co, Found_co, Count_co]",
+        instance: object,
+        owner: type | None = None,
+        /,
+    ) -> "Memoized[Rest, R_co, Found_co, Count_co]": ...
+
+
+class Memoizer(Generic[Found_co, Count_co]):
+    """What `memoize(...)` returns: the options, checked, waiting for a function."""
+
+    def __init__(
+        self,
+        cache: Backend,
+        loop_runner: Callable[[], Runner],
+        is_async: bool,
+        expire: Expire,
+        tag: Hashable,
+        ignore: Iterable[str],
+        key: Callable[..., object] | None,
+        name: str | None,
+        version: Hashable,
+        unless: Callable[[Any], object] | None,
+    ) -> None:
+        if callable(expire):
+            raise UnsupportedType("memoize needs its parentheses: write @cache.memoize()")
+        if expire is not None:
+            parse_expire(expire)
+        encode_key((tag, version))
+        for option, given in (("key", key), ("unless", unless)):
+            if given is not None and not callable(given):
+                raise UnsupportedType(f"{option} cannot be {given!r:.40}: give a function")
+        if not isinstance(name, str | None):
+            raise UnsupportedType(f"name cannot be a {type(name).__name__}: give a str")
+        ignored = [ignore] if isinstance(ignore, str) else list(ignore)
+        if not all(type(parameter) is str for parameter in ignored):
+            raise UnsupportedType(f"ignore cannot be {ignored!r:.40}: give parameters' names")
+        if ignored and key is not None:
+            raise SettingError("key= alone decides what a call is known by: leave ignore= out")
+        self._cache = cache
+        self._loop_runner = loop_runner
+        self._is_async = is_async
+        self._storing = expire, tag, unless
+        self._naming = ignored, key, name, version
+
+    def __call__(self, function: Callable[P, R]) -> Memoized[P, R, Found_co, Count_co]:
+        memoized: Memoized[P, R, Found_co, Count_co] = self._wrap(function)
+        return memoized
+
+    def _wrap(self, function: Any) -> Any:
+        if isinstance(function, staticmethod | classmethod):
+            return type(function)(self._wrap(function.__func__))
+        if not callable(function):
+            raise UnsupportedType(f"memoize takes a function, not a {type(function).__name__}")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise UnsupportedType("a generator cannot be memoized: return a list instead")
+        keys = CallKeys(function, *self._naming)
+        wrap = self._awaiting if inspect.iscoroutinefunction(function) else self._calling
+        wrapper: Any = functools.update_wrapper(wrap(function, keys), function)
+        wrapper.invalidate, wrapper.cache_clear = self._forgetting(keys)
+        return _Method(wrapper) if _is_method(function) else wrapper
+
+    def _calling(self, function: Callable[..., Any], keys: CallKeys) -> Callable[..., Any]:
+        runner, storing = Blocking(self._cache), self._storing
+        get, bind, key_for = self._cache.get, keys.bind, keys.key
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            key = key_for(bind(*args, **kwargs))
+            value = get(key, MISSING)
+            if value is MISSING:
+                return Flight(runner, key, *storing).compute(function, *args, **kwargs)
+            return value
+
+        return wrapper
+
+    def _awaiting(self, function: Callable[..., Any], keys: CallKeys) -> Callable[..., Any]:
+        runner, storing = self._loop_runner(), self._storing
+
+        async def wrapper(*args: Any, **kwargs: Any) -> Any:
+            key = keys.key(keys.bind(*args, **kwargs))
+            value = await runner.run(lambda cache: cache.get(key, MISSING))
+            if value is MISSING:
+                flight = Flight(runner, key, *storing)
+                return await flight.compute_async(lambda: function(*args, **kwargs))
+            return value
+
+        return wrapper
+
+    def _forgetting(self, keys: CallKeys) -> tuple[Callable[..., Any], Callable[[], Any]]:
+        """`invalidate` and `cache_clear`."""
+
+        def invalidate(*args: Any, **kwargs: Any) -> bool | Coroutine[Any, Any, bool]:
+            key = keys.key(keys.bind(*args, **kwargs))
+            if self._is_async:
+                return self._loop_runner().run(lambda cache: cache.delete(key))
+            return self._cache.delete(key)
+
+        def cache_clear() -> int | Coroutine[Any, Any, int]:
+            clear = functools.partial(_delete_under, keys.prefix())
+            return self._loop_runner().run_slow(clear) if self._is_async else clear(self._cache)
+
+        return invalidate, cache_clear
+
+
+def _delete_under(prefix: str, cache: Backend) -> int:
+    found, deleted = cache.keys(glob.escape(prefix) + "*"), 0
+    while batch := list(itertools.islice(found, _DELETED_AT_ONCE)):
+        deleted += cache.delete_many(batch)
+    return deleted
+
+
+def _is_method(function: Callable[..., Any]) -> bool:
+    if not inspect.isfunction(function):
+        return False
+    scope = function.__qualname__.rpartition(".")[0]
+    return bool(scope) and not scope.endswith("<locals>")
+
+
+class _Method(functools.partial[Any]):
+    """A memoized function in a class. Read from an instance, its `invalidate` is bound too.
+
+    `inspect` sees through a partial, so that an `async def` still counts as one.
+    """
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if self.args:
+            return self
+        return self.func if instance is None else _Method(self.func, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__wrapped__" and self.args:
+            return self.func.__wrapped__.__get__(*self.args)  # type: ignore[attr-defined]
+        if name.startswith("__") and name not in (*functools.WRAPPER_ASSIGNMENTS, "__wrapped__"):
+            raise AttributeError(name)
+        return getattr(self.func, name)
+
+    def __reduce__(self) -> Any:
+        return (getattr, (*self.args, self.__name__)) if self.args else self.__qualname__
+
+    def invalidate(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.func.invalidate(*self.args, *args, **kwargs)  # type: ignore[attr-defined]

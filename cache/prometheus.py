@@ -1,0 +1,85 @@
+"""A cache's statistics as Prometheus metrics."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+try:
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+    from prometheus_client.registry import Collector
+except ImportError as error:
+    raise ImportError(
+        "spillcache.prometheus needs prometheus-client: install spillcache[prometheus]"
+    ) from error
+
+from spillcache.cache import Cache
+from spillcache.encodings.errors import SpillcacheError
+from spillcache.tiers.log import logger
+
+if TYPE_CHECKING:
+    from spillcache.asynchronous import AsyncCache
+
+# By the field of Stats or Settings: the metric's name after "spillcache_", and its help.
+_COUNTERS = {
+    "hits": ("hits", "Reads that found their key."),
+    "misses": ("misses", "Reads that did not find their key."),
+    "expirations": ("expirations", "Keys removed after they expired."),
+    "damaged": ("damaged", "Stored items that failed their check."),
+    "bytes_written": ("written_bytes", "Bytes written to the journal, flash log and snapshots."),
+}
+_GAUGES = {
+    "keys": ("keys", "Keys in the cache."),
+    "ram_used": ("ram_used_bytes", "Bytes of the RAM tier in use."),
+    "flash_used": ("flash_used_bytes", "Bytes that the flash log takes."),
+    "flash_live": ("flash_live_bytes", "Bytes of the flash log that hold current values."),
+    "since": ("start_time_seconds", "The Unix time from which the counters run."),
+}
+_LIMITS = {
+    "ram_limit": ("ram_limit_bytes", "The ram_limit setting."),
+    "flash_limit": ("flash_limit_bytes", "The flash_limit setting."),
+}
+
+
+class CacheCollector(Collector):
+    """Reports one cache, labelled with its directory, or several, labelled with their names.
+
+    The figures cover all processes, so export them from one and do not add them up.
+    """
+
+    def __init__(self, caches: "Cache | AsyncCache | Mapping[str, Cache | AsyncCache]") -> None:
+        named = caches if isinstance(caches, Mapping) else {caches.directory: caches}
+        self._caches = {
+            name: cache if isinstance(cache, Cache) else cache.blocking
+            for name, cache in named.items()
+        }
+
+    def collect(self) -> Iterator[Metric]:
+        """The metrics as they are now. A cache that cannot be read has only `spillcache_up`."""
+        up = _gauge("up", "Whether the cache could be read.")
+        evictions = CounterMetricFamily(
+            "spillcache_evictions", "Keys evicted, by the limit reached.", labels=["cache", "cause"]
+        )
+        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {
+            **{field: _counter(*described) for field, described in _COUNTERS.items()},
+            **{field: _gauge(*described) for field, described in (_GAUGES | _LIMITS).items()},
+        }
+        for name, cache in self._caches.items():
+            try:
+                stats, settings = cache.stats(), cache.settings
+            except SpillcacheError as error:
+                logger().warning("the statistics of %s cannot be read: %s", name, error)
+                up.add_metric([name], 0)
+                continue
+            up.add_metric([name], 1)
+            for field, family in families.items():
+                family.add_metric([name], getattr(settings if field in _LIMITS else stats, field))
+            for cause, count in stats.evictions_by_cause.items():
+                evictions.add_metric([name, cause], count)
+        return iter((up, evictions, *families.values()))
+
+
+def _counter(name: str, description: str) -> CounterMetricFamily:
+    return CounterMetricFamily(f"spillcache_{name}", description, labels=["cache"])
+
+
+def _gauge(name: str, description: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"spillcache_{name}", description, labels=["cache"])

@@ -1,0 +1,89 @@
+"""How a recipe reaches a cache: by blocking the thread, or from an event loop.
+
+Locks and single flight are written once, as coroutines over a `Runner`. With `Blocking` they
+never suspend, so `finish` runs them without a loop. They need of a cache only what `Backend` lists.
+"""
+
+import time
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Iterator
+from datetime import timedelta
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+Result = TypeVar("Result")
+Expire: TypeAlias = float | timedelta | None
+
+_FIRST_PAUSE = 0.0002
+_LONGEST_PAUSE = 0.01
+
+
+class Backend(Protocol):
+    """The calls that recipes are made of. leases.py describes the private ones."""
+
+    def get(self, key: Hashable, default: Any = None) -> Any: ...
+    def set(
+        self, key: Hashable, value: object, expire: Expire = None, tag: Hashable = None
+    ) -> bool: ...
+    def delete(self, key: Hashable) -> bool: ...
+    def delete_many(self, keys: Iterable[Hashable]) -> int: ...
+    def keys(self, match: str | bytes | None = None) -> Iterator[Any]: ...
+    def __contains__(self, key: Hashable) -> bool: ...
+    def _take_lease(self, name: Hashable, holder: bytes, expire: Expire, slots: int) -> bool: ...
+    def _renew_lease(self, name: Hashable, holder: bytes, expire: Expire) -> bool: ...
+    def _drop_lease(self, name: Hashable, holder: bytes) -> bool: ...
+    def _count_leases(self, name: Hashable) -> int: ...
+    def _spend(self, name: Hashable, cost_ns: int, credit_ns: int) -> float: ...
+    def _lease_id(self, name: Hashable) -> Hashable: ...
+    def _in_transaction(self) -> bool: ...
+
+
+class Runner(Protocol):
+    """Makes calls on `cache`, and waits between them."""
+
+    @property
+    def cache(self) -> Backend: ...
+
+    async def run(
+        self, call: Callable[[Any], Result], undo: Callable[[Any, Result], object] | None = None
+    ) -> Result:
+        """`call(cache)`. If the caller is gone when it returns, then `undo(cache, result)`."""
+
+    async def run_slow(self, call: Callable[[Any], Result]) -> Result:
+        """`call(cache)`, where that takes long or may not be repeated."""
+
+    async def sleep(self, seconds: float) -> None: ...
+
+
+class Blocking:
+    """The runner for ordinary code. It sleeps by `time.sleep`, for gevent and Ctrl-C."""
+
+    def __init__(self, cache: Backend) -> None:
+        self.cache = cache
+
+    async def run(
+        self, call: Callable[[Any], Result], undo: Callable[[Any, Result], object] | None = None
+    ) -> Result:
+        return call(self.cache)
+
+    async def run_slow(self, call: Callable[[Any], Result]) -> Result:
+        return call(self.cache)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+def finish(steps: Coroutine[Any, Any, Result]) -> Result:
+    """The result of a recipe that runs over `Blocking`."""
+    try:
+        steps.send(None)
+    except StopIteration as end:
+        result: Result = end.value
+        return result
+    raise RuntimeError("a blocking recipe tried to suspend")
+
+
+def pauses(timeout: float) -> Iterator[float]:
+    """Growing pauses, until `timeout` seconds after the first is asked for."""
+    deadline, pause = time.monotonic() + timeout, _FIRST_PAUSE
+    while (left := deadline - time.monotonic()) > 0:
+        yield min(pause, left)
+        pause = min(2 * pause, _LONGEST_PAUSE)
