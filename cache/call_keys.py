@@ -53,7 +53,7 @@ class CallKeys:
             self.bind = functools.partial(bind, *args, **kwargs) if args or kwargs else bind
         else:
             self._parameters = ["that key= returned"]
-            self.bind = lambda /, *args, **kwargs: (key(*args, **kwargs),)
+            self.bind = lambda *args, **kwargs: (key(*args, **kwargs),)
             if version is None:
                 self._known_by.append(identity.defaults_of(target))
             if name is None:

@@ -34,7 +34,7 @@ def unordered(trees: Iterable[object]) -> list[bytes]:
 
 def lower(value: Any) -> object:
     """The tree for a value. Raises UnsupportedType, or RecursionError for a cycle."""
-    cls = type(value)
+    cls: type = type(value)
     if cls in SCALARS:
         return value
     if cls is tuple or cls is list:

@@ -170,7 +170,8 @@ class _Leased(_Guard):
         _keeper.keep(holder, self._runner.cache, seconds)
 
     async def _locked(self) -> bool:
-        return await self._runner.run(lambda cache: cache._count_leases(self._key) >= self._slots)
+        count: int = await self._runner.run(lambda cache: cache._count_leases(self._key))
+        return count >= self._slots
 
     def _lost(self) -> LockNotHeld:
         return LockNotHeld(

@@ -1,0 +1,176 @@
+"""The ways in which a method of `Cache` becomes one of `AsyncCache`, keeping its signature."""
+
+import functools
+import itertools
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar
+
+from spillcache import arguments
+from spillcache.cache import Cache
+from spillcache.collection_calls import MISSING
+from spillcache.encodings.errors import Timeout
+from spillcache.loop_runner import LoopRunner
+from spillcache.runners import pauses
+from spillcache.transaction import Reading
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Method: TypeAlias = Callable[Concatenate[Cache, P], R]
+AsyncMethod: TypeAlias = Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]
+GiveBack: TypeAlias = Callable[..., object]
+
+_ITEMS_AT_ONCE = 256
+_UNREADABLE_PAUSE = 1.0
+
+
+def _like(method: Any, call: Any) -> Any:
+    functools.update_wrapper(call, method, assigned=("__name__", "__doc__"), updated=())
+    call.__qualname__ = f"AsyncCache.{call.__name__}"
+    return call
+
+
+def quick(method: Method[P, R]) -> AsyncMethod[P, R]:
+    """A call that is tried on the loop. It must make one write at most."""
+
+    async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        for given in (*args, *kwargs.values()) if kwargs else args:
+            if hasattr(given, "__next__"):  # a try would use it up
+                break
+        else:
+            try:
+                return method(self._inline, *args, **kwargs)
+            except Timeout:
+                pass
+        runner: LoopRunner = self._runner
+        return await runner.run_slow(lambda cache: method(cache, *args, **kwargs))
+
+    made: AsyncMethod[P, R] = _like(method, call)
+    return made
+
+
+def slow(method: Method[P, R]) -> AsyncMethod[P, R]:
+    """A call that scans, uses files or runs the caller's code, and so goes to a thread."""
+
+    async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        runner: LoopRunner = self._runner
+        return await runner.run_slow(lambda cache: method(cache, *args, **kwargs))
+
+    made: AsyncMethod[P, R] = _like(method, call)
+    return made
+
+
+class Scan(Generic[R]):
+    """Results that a thread fetches in batches. Use `async for`, or `await` it for a list."""
+
+    def __init__(self, runner: LoopRunner, start: Callable[[Cache], Iterator[R]]) -> None:
+        self._runner = runner
+        self._start = start
+
+    def __await__(self) -> Generator[Any, None, list[R]]:
+        return self._runner.run_slow(lambda cache: list(self._start(cache))).__await__()
+
+    async def __aiter__(self) -> AsyncIterator[R]:
+        run = self._runner.run_slow
+        found = await run(self._start)
+        while batch := await run(lambda _: list(itertools.islice(found, _ITEMS_AT_ONCE))):
+            for item in batch:
+                yield item
+
+
+def scanning(method: Method[P, Iterator[R]]) -> Callable[Concatenate[Any, P], Scan[R]]:
+    """A call that gives an iterator."""
+
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Scan[R]:
+        return Scan(self._runner, lambda cache: method(cache, *args, **kwargs))
+
+    made: Callable[Concatenate[Any, P], Scan[R]] = _like(method, call)
+    return made
+
+
+class _Poll:
+    """Stands in for `Cache._blocking`: makes one attempt, and notes how long it may be repeated."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.is_unreadable = self.has_result = False
+        self._is_first = True
+
+    def view_of(self, cache: Cache) -> Cache:
+        view = cache._view(cache._prefix)
+        view._follow(cache)
+        vars(view)["_blocking"] = functools.partial(self._attempt, cache)
+        return view
+
+    def _attempt(
+        self, cache: Cache, keys: list[bytes], timeout: object, attempt: Callable[[], Any]
+    ) -> Any:
+        seconds = arguments.wait_seconds(timeout)
+        self.seconds = 0 if cache._in_transaction() else seconds
+        is_worth_it = self._is_first or any(cache._read(Reading.get_together, keys))
+        result = attempt() if is_worth_it else None
+        self._is_first, self.is_unreadable = False, result is MISSING
+        self.has_result = not (result is None or self.is_unreadable)
+        return result if self.has_result else None
+
+
+def waiting(method: Method[P, R], give_back: GiveBack | None = None) -> AsyncMethod[P, R]:
+    """A blocking pop, which sleeps on the loop.
+
+    If its task is cancelled while a thread pops, `give_back(cache, result, **kwargs)` follows.
+    """
+    repeatable: Callable[..., R] = method
+
+    async def call(self: Any, /, *given: Any, **named: Any) -> R:
+        runner: LoopRunner = self._runner
+        args, kwargs = list(map(_listed, given)), {name: _listed(it) for name, it in named.items()}
+        poll, waits = _Poll(), None
+
+        def undo(cache: Cache, result: R) -> None:
+            if give_back is not None and result is not None:
+                give_back(cache, result, **kwargs)
+
+        while True:
+            result = await runner.run(
+                lambda cache: repeatable(poll.view_of(cache), *args, **kwargs), undo
+            )
+            waits = waits or pauses(poll.seconds)
+            # Not `result is None`, which is also a moved item that happens to be None.
+            if poll.has_result or (pause := next(waits, None)) is None:
+                return result
+            await runner.sleep(
+                min(_UNREADABLE_PAUSE, poll.seconds) if poll.is_unreadable else pause
+            )
+
+    made: AsyncMethod[P, R] = _like(method, call)
+    return made
+
+
+def _listed(given: Any) -> Any:
+    return list(given) if isinstance(given, Iterator) else given
+
+
+def push_left(cache: Cache, popped: tuple[Any, Any], **_: object) -> None:
+    """The reverse of `blpop`."""
+    cache.lpush(*popped)
+
+
+def push_right(cache: Cache, popped: tuple[Any, Any], **_: object) -> None:
+    """The reverse of `brpop`."""
+    cache.rpush(*popped)
+
+
+def push_many(cache: Cache, popped: list[Any], direction: str, **_: object) -> None:
+    """The reverse of `blmpop`."""
+    push = cache.lpush if direction.upper() == "LEFT" else cache.rpush
+    push(popped[0], *reversed(popped[1]))
+
+
+def add_scored(cache: Cache, popped: tuple[Any, Any, float], **_: object) -> None:
+    """The reverse of `bzpopmin` and `bzpopmax`."""
+    cache.zadd(popped[0], {popped[1]: popped[2]}, nx=True)
+
+
+def add_many_scored(cache: Cache, popped: list[Any], **_: object) -> None:
+    """The reverse of `bzmpop`."""
+    cache.zadd(popped[0], dict(popped[1]), nx=True)
