@@ -12,6 +12,8 @@ from spillcache.tiers.machine cimport fetch_add, prefetch
 from spillcache.tiers.region cimport Mark, hash_key
 from spillcache.transaction cimport Reading, Transaction, enclosing, new_reading, new_transaction
 
+import os
+
 from spillcache.encodings.compression import compress
 from spillcache.encodings.errors import (
     Damaged, ReadOnly, StorageError, Unreadable, UnsupportedType, ValueTooLarge
@@ -27,6 +29,10 @@ cdef enum:
 
 cdef object MISSING = object()
 cdef int64_t NEVER_MS = NEVER
+
+# The transactions that the user's code is running in, on any thread of this process.
+cdef list open_transactions = []
+os.register_at_fork(after_in_child=open_transactions.clear)
 
 
 cdef class Handle:
@@ -56,13 +62,12 @@ cdef class Handle:
         cdef Store store = self.store
         if store is None or store.writer.closed or store.header.abandoned or store.is_private:
             if store is not None and not store.is_private and store.writer.holds_gate():
-                raise StorageError(
-                    "the cache was closed, forked or rebuilt inside this transaction, which has "
-                    "changed nothing; run it again"
-                )
+                raise lost_transaction()
             if store is None or not store.is_private:
                 self._caller.may_block()
             store = self.store = self._connect()
+        if open_transactions:
+            require_same_store(store)
         return store
 
     def _let_go(self):
@@ -293,6 +298,8 @@ cdef class Handle:
             try:
                 transaction.start()
                 try:
+                    if not restartable:
+                        open_transactions.append(transaction)
                     for key in damaged:
                         transaction.put(key, None)
                     result = function(transaction, *arguments)
@@ -300,7 +307,7 @@ cdef class Handle:
                         return result
                     damaged.clear()
                 finally:
-                    transaction.end()
+                    end(transaction)
             except Broken as broken:
                 if not (transaction.disturbed and restartable):
                     damaged.append(condemn(store, self._caller, broken.args[0]))
@@ -318,6 +325,30 @@ cdef class Handle:
 
     def _transaction(self):
         return Block(self)
+
+
+cdef lost_transaction():
+    return StorageError(
+        "the cache was closed, forked or rebuilt inside this transaction, which has changed "
+        "nothing; run it again"
+    )
+
+
+cdef int require_same_store(Store store) except -1:
+    """Keep a call from slipping out of its transaction, to a store that has replaced its own."""
+    cdef Transaction transaction
+    for transaction in open_transactions:
+        if transaction.store is not store and transaction.store.writer.closed:
+            if transaction.store.writer.folder.path == store.writer.folder.path:
+                if transaction.store.writer.holds_gate():
+                    raise lost_transaction()
+    return 0
+
+
+cdef int end(Transaction transaction) except -1:
+    if not transaction.restartable and transaction in open_transactions:  # a fork clears them
+        open_transactions.remove(transaction)
+    return transaction.end()
 
 
 cdef bint commit(Transaction transaction, bint writes) except -1:
@@ -359,6 +390,7 @@ cdef class Block:
             try:
                 transaction.start()
                 self.transaction = transaction
+                open_transactions.append(transaction)
             except Detached:
                 pass
 
@@ -369,7 +401,7 @@ cdef class Block:
             if kind is None:
                 transaction.commit()
         finally:
-            transaction.end()
+            end(transaction)
 
 
 cpdef list listed_keys(keys):
