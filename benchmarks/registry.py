@@ -7,6 +7,7 @@ and list it here. The first line of that function's docstring is the section's h
 from benchmarks.findings import Section
 from benchmarks.sections import (
     batch,
+    data_types,
     hit_ratio,
     latency,
     memory,
@@ -27,6 +28,7 @@ SECTIONS: dict[str, Section] = {
     "threads": threads.run,
     "latency": latency.run,
     "memory": memory.run,
+    "collections": data_types.run,
     "hit-ratio": hit_ratio.run,
     "wear": wear.run,
     "reopen": reopen.run,
