@@ -14,6 +14,10 @@ cdef enum:
     KEPT_CAPACITY = 1 << 16
 
 
+cdef inline bint same(const uint8_t* one, const uint8_t* other, size_t size) noexcept:
+    return one[0] == other[0] and (size == 1 or not memcmp(one, other, size))
+
+
 @cython.final
 cdef class Frame:
     """The frame that the holder of the writer lock is building."""
@@ -50,20 +54,19 @@ cdef class Frame:
 
     cdef int revise(self, const View* old, const View* entry) except -1:
         """Record only the bytes of the value that differ from `old`, if that is shorter."""
-        cdef uint32_t shared = min(old.value_size, entry.value_size), prefix = 0, suffix = 0
+        cdef uint32_t shared = min(old.value_size, entry.value_size), prefix = 0, suffix = 0, step
         cdef const uint8_t* old_end = old.value + old.value_size
         cdef const uint8_t* new_end = entry.value + entry.value_size
         cdef View middle = entry[0]
         cdef uint8_t* target
-        while prefix + 8 <= shared and not memcmp(old.value + prefix, entry.value + prefix, 8):
-            prefix += 8
-        while prefix < shared and old.value[prefix] == entry.value[prefix]:
-            prefix += 1
-        shared -= prefix
-        while suffix + 8 <= shared and not memcmp(old_end - suffix - 8, new_end - suffix - 8, 8):
-            suffix += 8
-        while suffix < shared and (old_end - suffix - 1)[0] == (new_end - suffix - 1)[0]:
-            suffix += 1
+        for step in (256, 16, 1):
+            while prefix + step <= shared and same(old.value + prefix, entry.value + prefix, step):
+                prefix += step
+        for step in (256, 16, 1):
+            while prefix + suffix + step <= shared and same(
+                old_end - suffix - step, new_end - suffix - step, step
+            ):
+                suffix += step
         if prefix + suffix <= PATCH_HEADER_SIZE:
             lay_out(self.extend(entry.size), entry)
         else:
