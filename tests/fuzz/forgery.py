@@ -55,6 +55,9 @@ HASHES = {
     "table": {number: b"spilled" * 50 if number % 30 == 0 else number for number in range(70)},
     "other table": {str(number): number for number in range(20)},
 }
+SETS = {"intset": [1, 2, 70_000], "small set": ["a", 1.5], "set": [str(n) for n in range(40)]}
+SORTED_SETS = {"small zset": {"a": 1, "b": 2.5}, "zset": {f"m{n}": n % 9 for n in range(150)}}
+LISTS = {"small list": [1, "two"], "list": [bytes(400) if n == 9 else n for n in range(30)]}
 
 
 class Entry(NamedTuple):
@@ -102,11 +105,21 @@ def _catalog(path):
 def original(root):
     """The files of a cache whose snapshot holds an entry of every shape, and its catalog record."""
     settings = {"ram_limit": "256KiB", "flash_limit": "1MiB", "hash_max_listpack_entries": 8}
+    settings |= {f"{kind}_max_listpack_entries": 8 for kind in ("set", "zset")}
+    settings["list_max_listpack_size"] = 8
     with repeatable(0), Cache(root / "original", types=TYPES, **settings) as cache:
         cache.set_many(VALUES)
         cache.set("tagged", 1, expire=10**9, tag=("tag", 1))
         for key, fields in HASHES.items():
             cache.hset(key, mapping=fields)
+        cache.hexpire("listpack", 10**9, "name")
+        cache.hexpire("other table", 10**9, "1", "2")
+        for key, members in SETS.items():
+            cache.sadd(key, *members)
+        for key, scores in SORTED_SETS.items():
+            cache.zadd(key, scores)
+        for key, items in LISTS.items():
+            cache.rpush(key, *items)
         cache.compact()
     with _catalog(root / "original") as environment, environment.begin() as transaction:
         return files_in(root / "original"), unsealed(transaction.get(b"catalog"))

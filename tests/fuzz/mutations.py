@@ -69,7 +69,7 @@ def entry(forgery, rng):
     changes = rng.choice(
         (
             {"flags": old.flags ^ 1 << rng.randrange(8)},
-            {"kind": rng.choice((rng.randrange(12), 32, 33, 62, 63, 64, 65, 255))},
+            {"kind": rng.choice((rng.randrange(12), *range(32, 38), *range(62, 70), 255))},
             {"flags": old.flags | 1, "expiry": odd_number(rng, 48).to_bytes(6, "little")},
             {"flags": old.flags | 2, "tag": odd_bytes(rng, rng.choice(forgery.entries).key)},
             {"key": rng.choice(forgery.entries).key},
@@ -176,8 +176,8 @@ _IN_ENTRIES = {
     "key": key,
     "value": value,
     "locator": _payload_of(lambda entry: entry.flags & ON_FLASH),
-    "listpack": _payload_of(lambda entry: entry.kind in (LISTPACK, PART)),
-    "root": _payload_of(lambda entry: entry.kind == TABLE),
+    "listpack": _payload_of(lambda entry: LISTPACK <= entry.kind <= PART),
+    "root": _payload_of(lambda entry: entry.kind >= TABLE),
     "anchor": _payload_of(lambda entry: entry.kind == ANCHOR),
     "records": records,
 }

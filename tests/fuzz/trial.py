@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from spillcache import Cache, SpillcacheError, integrity
-from tests.fuzz.forgery import HASHES, TYPES, VALUES, Forgery, original
+from tests.fuzz.forgery import HASHES, LISTS, SETS, SORTED_SETS, TYPES, VALUES, Forgery, original
 from tests.power.support import assert_sound, drop, repeatable, scratch, tick
 
 _MOST_CPU_SECONDS = 5  # processor time, which a busy machine does not stretch; 0.01 is usual
@@ -35,10 +35,34 @@ def _calls(cache, rng):
         if rng.random() < 0.5:
             yield lambda key=key: cache.hset(key, mapping=dict.fromkeys(range(90, 130), bytes(300)))
         yield cache.hdel, key, *rng.sample(list(fields), rng.randrange(1, len(fields) + 1))
-    for key in rng.sample(keys, 6):
+    yield from _collection_calls(cache, rng)
+    for key in rng.sample([*keys, *SETS, *SORTED_SETS, *LISTS], 6):
         yield rng.choice((cache.delete, cache.touch, cache.pop)), key
     yield tick, cache
     yield cache.compact
+
+
+def _collection_calls(cache, rng):
+    for key, members in SETS.items():
+        yield cache.smembers, key
+        yield cache.srandmember, key, 3
+        yield cache.sadd, key, "new", 5
+        yield cache.srem, key, *rng.sample(members, len(members) // 2)
+        yield cache.spop, key
+    for key, scores in SORTED_SETS.items():
+        yield cache.zrange, key, rng.randrange(-99, 99), -1
+        yield cache.zrangebyscore, key, 1, 5
+        yield cache.zrank, key, rng.choice(list(scores))
+        yield cache.zadd, key, {"new": 3, "m1": 7}
+        yield cache.zremrangebyrank, key, 0, rng.randrange(150)
+        yield cache.zpopmax, key
+    for key in LISTS:
+        yield cache.lrange, key, 0, -1
+        yield cache.lindex, key, rng.randrange(-30, 30)
+        yield cache.linsert, key, "before", 20, "new"
+        yield cache.lpush, key, 1
+        yield cache.ltrim, key, 1, -rng.randrange(1, 20)
+        yield cache.rpop, key
 
 
 def _use(path, rng):

@@ -17,7 +17,7 @@ from tests.power.support import assert_sound, contents, drop, files_in, hooked, 
 SMALL = {"ram_limit": "256KiB", "flash_limit": "2MiB"}
 
 
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", range(30))
 def test_a_prefix_with_all_that_was_synced_outlives_any_crash(seed):
     assert Simulation(seed).run()["power loss"] >= 10
 

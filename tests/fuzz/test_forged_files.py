@@ -1,0 +1,69 @@
+"""Bad content under valid checksums gives a miss or a typed error, in bounded time and memory."""
+
+import pytest
+
+from tests.fuzz.mutations import ANCHOR, LISTPACK, TABLE, TARGETS
+from tests.fuzz.trial import first_failure
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_random_forgeries(target):
+    assert first_failure(TARGETS[target], range(30)) is None
+
+
+def _replace(forgery, kind, change):
+    forgery.entries = [change(entry) if entry.kind == kind else entry for entry in forgery.entries]
+
+
+def _anchors_with(offset, data):
+    def change(entry):
+        return entry._replace(value=entry.value[:offset] + data + entry.value[offset + len(data) :])
+
+    return lambda forgery, rng: _replace(forgery, ANCHOR, change)
+
+
+def _without(kind):
+    def mutate(forgery, rng):
+        forgery.entries = [entry for entry in forgery.entries if entry.kind != kind]
+
+    return mutate
+
+
+def _endless_dead_collection(forgery, rng):
+    _anchors_with(0, b"\xff" * 8)(forgery, rng)
+    _without(TABLE)(forgery, rng)
+
+
+def _journal_that_looks_like_frames_from_every_offset(forgery, rng):
+    name = forgery.names["journal"]
+    forgery.files[name] = forgery.files[name][:1024] + b"\0\0\x40\0\0\0\0\0" * (1 << 20)
+    forgery.record["watermark"] += 1 << 20
+
+
+def _setting_of_another_release(forgery, rng):
+    forgery.record["settings"]["waiting"]["unknown"] = "x" * 600
+
+
+def _bad_tag(forgery, rng):
+    _replace(forgery, LISTPACK, lambda entry: entry._replace(flags=2, tag=b"\xfe"))
+
+
+def _bad_field_name(forgery, rng):
+    _replace(forgery, LISTPACK, lambda entry: entry._replace(value=b"\x01\xfe\x01v"))
+
+
+KNOWN = {
+    "no anchor": _without(ANCHOR),
+    "too few parts": _anchors_with(0, bytes(4)),
+    "endless extent": _anchors_with(4, b"\xff" * 4),
+    "endless dead collection": _endless_dead_collection,
+    "quadratic search": _journal_that_looks_like_frames_from_every_offset,
+    "unknown setting": _setting_of_another_release,
+    "bad tag": _bad_tag,
+    "bad field name": _bad_field_name,
+}
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_forgeries_that_chance_seldom_finds(name):
+    assert first_failure(KNOWN[name], range(1)) is None
