@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 COMPILED := $(wildcard */*.pyx */*.pxd */*.h)
-SOURCES := $(shell find cache encodings tiers -name '*.py' -o -name '*.pyi')
+SOURCES := $(shell find cache encodings tiers tools -name '*.py' -o -name '*.pyi')
 
 .PHONY: test torture fuzz sanitize demo bench lint build clean
 
@@ -21,13 +21,14 @@ fuzz: build
 
 # The tests under AddressSanitizer and UBSan, with gcc on Linux. Python never frees all it has,
 # so leaks are not looked for. The crash points have a build of their own.
-SANITIZED := tests --ignore tests/kills/test_crash_points.py
+SANITIZED := $(addprefix tests/,encodings cache collections kills power)
 sanitize: build
 	$(BIN)/python -m tests.kills.variants sanitized
 	PYTHONPATH=$(CURDIR)/build/sanitized PYTHONMALLOC=malloc \
 	LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) UBSAN_OPTIONS=print_stacktrace=1 \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:quarantine_size_mb=32 \
-	$(BIN)/pytest -q --capture=sys --timeout=1200 $(or $(ARGS),$(SANITIZED))
+	$(BIN)/pytest -q --capture=sys --timeout=1200 --ignore tests/kills/test_crash_points.py \
+	$(or $(ARGS),$(SANITIZED))
 
 demo: build
 	$(BIN)/python examples/demo.py
