@@ -61,6 +61,9 @@ class Attachment:
                     run.engine.leave()
                 if self.is_temporary and not os.path.isdir(self.path):
                     raise StorageError(f"the temporary cache in {self.path} has been closed")
+                # It takes the thread that first imports it for the main one: not upkeep's, then.
+                import threading  # noqa: F401
+
                 start_thread = native("start_new_thread")
                 run = self._run = _Run(open_engine(self.path, caller, named, is_open))
                 try:

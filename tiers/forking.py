@@ -11,8 +11,9 @@ from spillcache.tiers.file import File
 
 def native(name: str) -> Any:
     """A name of the `_thread` module, as it was before gevent replaced it."""
-    monkey = sys.modules.get("gevent.monkey")
-    return monkey.get_original("_thread", name) if monkey else getattr(_thread, name)
+    # Another thread may be in the middle of importing it.
+    get_original = getattr(sys.modules.get("gevent.monkey"), "get_original", None)
+    return get_original("_thread", name) if get_original else getattr(_thread, name)
 
 
 no_fork = native("RLock")()

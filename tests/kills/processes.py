@@ -74,7 +74,7 @@ def run_script(script, *arguments, **environment):
         text=True,
         timeout=120,
     )
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
 
 
 def shared_words(count):
