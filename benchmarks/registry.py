@@ -7,6 +7,7 @@ and list it here. The first line of that function's docstring is the section's h
 from benchmarks.findings import Section
 from benchmarks.sections import (
     batch,
+    compat,
     data_types,
     hit_ratio,
     latency,
@@ -24,6 +25,7 @@ from benchmarks.sections import (
 SECTIONS: dict[str, Section] = {
     "speed": speed.run,
     "batch": batch.run,
+    "compat": compat.run,
     "readers": readers.run,
     "threads": threads.run,
     "latency": latency.run,
