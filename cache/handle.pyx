@@ -222,9 +222,9 @@ cdef class Handle:
             deadline = self._deadline(store, expire)
         return new_entry(kind, payload, deadline, packed_tag) if deadline >= 0 else None
 
-    def _entry_for(self, bytes key not None, value, expire):
+    def _entry_for(self, bytes key not None, value, expire, tag=None):
         """A new entry for `value`, or None if `expire` means at once."""
-        return self.entry_for(self.writable_store(), key, value, expire, None)
+        return self.entry_for(self.writable_store(), key, value, expire, tag)
 
     cpdef int64_t _deadline(self, Store store, expire) except -2:
         """When something stored now expires: 0 for never, -1 for at once."""

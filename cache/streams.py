@@ -39,26 +39,29 @@ class Streams(Base):
     """A streamed value is `bytes` like any other: `get` reads it whole, and `set` can write it."""
 
     def set_stream(
-        self, key: Hashable, file: Readable, expire: float | timedelta | None = None
+        self,
+        key: Hashable,
+        file: Readable,
+        expire: float | timedelta | None = None,
+        tag: Hashable = None,
     ) -> bool:
         """Store the rest of a binary file under `key`. The old value stays until it is all in.
 
         Inside `transact()` the value is held in memory until the commit.
         """
         encoded, store = self._key(key), self._writable_store()
-        self._deadline(store, expire)  # refused now, and not after a gigabyte
+        self._entry_for(encoded, b"", expire, tag)  # refused now, and not after a gigabyte
         blocks = _blocks(file, store.settings().flash_limit)
         first = list(itertools.islice(blocks, 2))
         if len(first) < 2 or store.writer.holds_gate():
-            return self.set(key, b"".join([*first, *blocks]), expire)
+            return self.set(key, b"".join([*first, *blocks]), expire, tag)
         with ExitStack() as reservations:
             upload = _Upload(store, self._caller, encoded, reservations)
             locator = upload.write(itertools.chain(first, blocks))
-            deadline = self._deadline(store, expire)
-            if deadline < 0:
-                self.delete(key)
+            if like := self._entry_for(encoded, b"", expire, tag):
+                self._put_entry(store, encoded, entry_at(like, locator))
             else:
-                self._put_entry(store, encoded, entry_at(Kind.BYTES, locator, deadline))
+                self.delete(key)
         return True
 
     def open_stream(self, key: Hashable) -> BinaryIO:

@@ -40,9 +40,9 @@ def locator_of(Entry entry not None):
     return entry.locator.segment, entry.locator.offset, entry.locator.size
 
 
-def entry_at(uint8_t kind, locator, uint64_t expires_ms):
-    """An entry for the record that the caller has written at (segment, offset, size)."""
-    cdef Entry entry = new_entry(kind, None, expires_ms, None)
+def entry_at(Entry like not None, locator):
+    """As `like`, with the value that the caller has written at (segment, offset, size)."""
+    cdef Entry entry = new_entry(like.kind, None, like.expires_ms, like.tag)
     entry.locator = Locator(locator[0], locator[1], locator[2])
     return entry
 

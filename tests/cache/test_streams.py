@@ -47,13 +47,14 @@ def damage_flash(directory):
 def test_a_stream_comes_back_whole_after_a_restart(tmp_path, size, flash_limit):
     source = Source(size)
     with Cache(tmp_path, flash_limit=flash_limit) as cache:
-        cache.set_stream("k", source, expire=100)
+        cache.set_stream("k", source, expire=100, tag="t")
         cache.set("after", b"x" * 1000)
         assert check(cache) == []
     with Cache(tmp_path) as cache:
         assert digest(cache.open_stream("k")) == source.digest.digest()
         assert hashlib.sha1(cache["k"]).digest() == source.digest.digest()
         assert 0 < cache.ttl("k") <= 100
+        assert cache.info("k").tag == "t"
         assert cache.stats().damaged == 0
 
 
