@@ -1,0 +1,347 @@
+"""`Cache`: the calls on keys and queues."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Hashable, Iterator
+from typing import Any, BinaryIO
+
+from spillcache import Timeout, ValueTooLarge, WrongType
+from spillcache.compat.diskcache.base import Base
+from spillcache.compat.diskcache.constants import (
+    DEFAULT_SETTINGS,
+    ENOVAL,
+    EVICTION_POLICY,
+    MODE_BINARY,
+    MODE_NONE,
+    MODE_PICKLE,
+    MODE_RAW,
+    MODE_TEXT,
+    UNKNOWN,
+    EmptyDirWarning,
+    UnknownFileWarning,
+)
+from spillcache.compat.diskcache.disk import Disk, JSONDisk, key_in, key_out, value_in, value_out
+from spillcache.compat.diskcache.memoizing import Decorator, args_to_key, full_name, memoizer
+from spillcache.compat.diskcache.queues import Queue, is_back
+from spillcache.compat.diskcache.readers import Reader
+
+# What programs import from `diskcache.core`.
+__all__ = [
+    "DEFAULT_SETTINGS",
+    "ENOVAL",
+    "EVICTION_POLICY",
+    "MODE_BINARY",
+    "MODE_NONE",
+    "MODE_PICKLE",
+    "MODE_RAW",
+    "MODE_TEXT",
+    "UNKNOWN",
+    "Cache",
+    "Disk",
+    "EmptyDirWarning",
+    "JSONDisk",
+    "Timeout",
+    "UnknownFileWarning",
+    "args_to_key",
+    "full_name",
+]
+
+_Found = tuple[Any, float | None, Any]
+"""A value, the Unix time at which it expires, and its tag."""
+_MISSING: Any = object()
+_RANKS: dict[type, int] = {int: 0, float: 0, str: 1, bytes: 2}
+
+
+class Cache(Base):
+    """diskcache's `Cache`, kept in a spillcache directory.
+
+    A write that waits longer than `timeout` raises Timeout, unless it has `retry=True`. Where a
+    call takes `expire_time` and `tag` as flags, each adds that item to the result.
+    """
+
+    def get(
+        self,
+        key: Any,
+        default: Any = None,
+        read: bool = False,
+        expire_time: bool = False,
+        tag: bool = False,
+        retry: bool = False,
+    ) -> Any:
+        """The value under `key`, or `default`. With `read`, bytes come as a binary file."""
+        if type(key) in self._direct_gets and not (read or expire_time or tag):
+            try:
+                return self._get(key, default)
+            except (ValueTooLarge, Timeout):  # a long key, or a wait: both are dealt with below
+                pass
+        stored = key_in(self._disk, key)
+        try:
+            found = self._retrying(retry, self._find, stored, read, expire_time or tag)
+            if self.statistics:
+                self._retrying(retry, self._rows.notes.incr, "hits" if found else "misses")
+        except Timeout as error:
+            found = self._timed_out(error, None)
+        return _shaped(found, default, expire_time, tag)
+
+    def _timed_out(self, error: Timeout, result: Any) -> Any:
+        """What a call on one key gives after a timeout. FanoutCache gives `result`."""
+        raise error
+
+    def _find(self, stored: Hashable, read: bool, with_details: bool) -> _Found | None:
+        value = self._open_value(stored) if read else self._get(stored, _MISSING)
+        if value is _MISSING:
+            return None
+        value = value_out(self._disk, value, read)
+        if not with_details:
+            return value, None, None
+        info = self._store.info(stored)
+        return info and (value, None if info.ttl == math.inf else time.time() + info.ttl, info.tag)
+
+    def _open_value(self, stored: Hashable) -> Any:
+        try:
+            return Reader(self._store.open_stream(stored))
+        except KeyError:
+            return _MISSING
+        except WrongType:
+            return self._get(stored, _MISSING)
+
+    def __getitem__(self, key: Any) -> Any:
+        value = self.get(key, _MISSING, retry=True)
+        if value is _MISSING:
+            raise KeyError(key)
+        return value
+
+    def read(self, key: Any, retry: bool = False) -> BinaryIO:
+        """The bytes under `key` as a binary file. Raises KeyError if it is absent."""
+        file: BinaryIO = self.get(key, _MISSING, read=True, retry=retry)
+        if file is _MISSING:
+            raise KeyError(key)
+        return file
+
+    def __contains__(self, key: Any) -> bool:
+        return key_in(self._disk, key) in self._store
+
+    def set(
+        self,
+        key: Any,
+        value: Any,
+        expire: float | None = None,
+        read: bool = False,
+        tag: Hashable = None,
+        retry: bool = False,
+    ) -> bool:
+        """Store `value` for `expire` seconds. With `read`, it is a binary file to be copied."""
+        if type(key) in self._direct_sets and not read:
+            try:
+                return self._rows.set(key, value, expire, tag)
+            except ValueTooLarge:
+                pass  # if it is the key that is too large, there is a way
+            except Timeout as error:
+                if not retry:
+                    return bool(self._timed_out(error, False))
+        stored = key_in(self._disk, key)
+        value, is_file = value_in(self._disk, value, read, key)
+        if is_file and retry and not (hasattr(value, "seekable") and value.seekable()):
+            value, is_file = value.read(), False  # a second try could not read it again
+        start = value.tell() if is_file and retry else None
+
+        def write() -> bool:
+            if start is not None:
+                value.seek(start)
+            return (self._rows.set_stream if is_file else self._rows.set)(
+                stored, value, expire, tag
+            )
+
+        return bool(self._write(retry, False, write))
+
+    def _write(self, retry: bool, after_timeout: Any, call: Callable[..., Any], *args: Any) -> Any:
+        try:
+            if self._is_sweep_due:
+                self.expire(retry=retry)
+            return self._retrying(retry, call, *args)
+        except Timeout as error:
+            return self._timed_out(error, after_timeout)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.set(key, value, retry=True)
+
+    def add(
+        self,
+        key: Any,
+        value: Any,
+        expire: float | None = None,
+        read: bool = False,
+        tag: Hashable = None,
+        retry: bool = False,
+    ) -> bool:
+        """Like `set`, only if the key is absent. Returns whether it was."""
+        row = key_in(self._disk, key), self._whole(value, read, key), expire, tag
+        return bool(self._write(retry, False, self._rows.add, *row))
+
+    def _whole(self, value: Any, read: bool, key: Any) -> Any:
+        value, is_file = value_in(self._disk, value, read, key)
+        return value.read() if is_file else value
+
+    def touch(self, key: Any, expire: float | None = None, retry: bool = False) -> bool:
+        """Give a key a new expiry. Returns whether it is present."""
+        return bool(self._write(retry, False, self._rows.touch, key_in(self._disk, key), expire))
+
+    def incr(self, key: Any, delta: Any = 1, default: Any = 0, retry: bool = False) -> Any:
+        """Add `delta`, atomically. An absent key starts from `default`, or if None is KeyError."""
+        stored = key_in(self._disk, key)
+
+        def raised(old: Any) -> Any:
+            return self._whole(value_out(self._disk, old, False) + delta, False, key)
+
+        def increase() -> Any:
+            with self._store.transact():
+                if stored in self._store:
+                    return value_out(self._disk, self._store.update_value(stored, raised), False)
+                if default is None:
+                    raise KeyError(key)
+                self._rows.set(stored, self._whole(default + delta, False, key), None, None)
+                return default + delta
+
+        return self._write(retry, None, increase)
+
+    def decr(self, key: Any, delta: Any = 1, default: Any = 0, retry: bool = False) -> Any:
+        return self.incr(key, -delta, default, retry)
+
+    def pop(
+        self,
+        key: Any,
+        default: Any = None,
+        expire_time: bool = False,
+        tag: bool = False,
+        retry: bool = False,
+    ) -> Any:
+        """Remove `key` and return its value, or `default`."""
+        stored = key_in(self._disk, key)
+
+        def take() -> _Found | None:
+            with self._store.transact():
+                if found := self._find(stored, False, expire_time or tag):
+                    self._rows.delete(stored)
+                return found
+
+        return _shaped(self._write(retry, None, take), default, expire_time, tag)
+
+    def delete(self, key: Any, retry: bool = False) -> bool:
+        """Remove `key`. Returns whether it was present."""
+        return bool(self._write(retry, False, self._rows.delete, key_in(self._disk, key)))
+
+    def __delitem__(self, key: Any) -> None:
+        if not self.delete(key, retry=True):
+            raise KeyError(key)
+
+    def push(
+        self,
+        value: Any,
+        prefix: str | None = None,
+        side: str = "back",
+        expire: float | None = None,
+        read: bool = False,
+        tag: Hashable = None,
+        retry: bool = False,
+    ) -> Any:
+        """Add `value` to one side of the queue called `prefix`. Returns the key that it got."""
+        value = self._whole(value, read, UNKNOWN)
+        with self.transact(retry):
+            return Queue(self._rows, prefix).push(value, is_back(side), expire, tag)
+
+    def pull(
+        self,
+        prefix: str | None = None,
+        default: Any = (None, None),
+        side: str = "front",
+        expire_time: bool = False,
+        tag: bool = False,
+        retry: bool = False,
+    ) -> Any:
+        """Remove the item at one side of a queue. Returns its key and value, or `default`."""
+        with self.transact(retry):
+            found = self._queue_end(prefix, side, expire_time or tag)
+            if found:
+                self._rows.delete(found[0][0])
+        return _shaped(found, default, expire_time, tag)
+
+    def peek(
+        self,
+        prefix: str | None = None,
+        default: Any = (None, None),
+        side: str = "front",
+        expire_time: bool = False,
+        tag: bool = False,
+        retry: bool = False,
+    ) -> Any:
+        """Like `pull`, and the item stays."""
+        with self.transact(retry):
+            found = self._queue_end(prefix, side, expire_time or tag)
+        return _shaped(found, default, expire_time, tag)
+
+    def _queue_end(self, prefix: str | None, side: str, with_details: bool) -> _Found | None:
+        queue, at_back = Queue(self._rows, prefix), is_back(side)
+        while (key := queue.end(at_back)) is not None:
+            if found := self._find_item(key, key, with_details):
+                return found
+        return None
+
+    def _find_item(self, key: Any, stored: Hashable, with_details: bool) -> _Found | None:
+        """As `_find`, with the key and the value as a pair. None if it has just gone."""
+        for _ in range(2):  # outside a transaction, the key may have arrived after the miss
+            if found := self._find(stored, False, with_details):
+                return (key, found[0]), found[1], found[2]
+            if stored not in self._store:
+                return None
+        raise WrongType(  # passing over it would lose it, or upset the order
+            f"the value under {key!r} cannot be loaded, for the reason that has been logged; "
+            "make its class importable, or delete the key"
+        )
+
+    def peekitem(
+        self, last: bool = True, expire_time: bool = False, tag: bool = False, retry: bool = False
+    ) -> Any:
+        """The key that was inserted last, or first, and its value. KeyError if there is none."""
+        with self.transact(retry):
+            while (stored := self._rows.end(bool(last))) is not ENOVAL:
+                if found := self._find_item(key_out(self._disk, stored), stored, True):
+                    return _shaped(found, None, expire_time, tag)
+        raise KeyError("the cache is empty")
+
+    def __iter__(self) -> Iterator[Any]:
+        """The keys that are present now, in the order of their insertion."""
+        return (key_out(self._disk, key) for _, key in self._rows.ordered())
+
+    def __reversed__(self) -> Iterator[Any]:
+        return (key_out(self._disk, key) for _, key in reversed(self._rows.ordered()))
+
+    def iterkeys(self, reverse: bool = False) -> Iterator[Any]:
+        """The keys, sorted: numbers, then text, then bytes, then the rest by their age."""
+        keys = sorted((key for _, key in self._rows.ordered()), key=_rank)
+        return (key_out(self._disk, key) for key in (reversed(keys) if reverse else keys))
+
+    def memoize(
+        self,
+        name: str | None = None,
+        typed: bool = False,
+        expire: float | None = None,
+        tag: Hashable = None,
+        ignore: Collection[int | str] = (),
+    ) -> Decorator:
+        """A decorator that stores a function's results under `name` and the arguments.
+
+        `ignore` has the positions and keywords of the arguments that do not count.
+        """
+        return memoizer(self, name, typed, expire, tag, ignore)
+
+
+def _shaped(found: _Found | None, default: Any, expire_time: bool, tag: bool) -> Any:
+    value, deadline, label = found or (default, None, None)
+    if expire_time:
+        return (value, deadline, label) if tag else (value, deadline)
+    return (value, label) if tag else value
+
+
+def _rank(stored: Hashable) -> tuple[int, Any]:
+    rank = _RANKS.get(type(stored), len(_RANKS))
+    return rank, stored if type(stored) in _RANKS else 0

@@ -1,0 +1,90 @@
+"""Memoizing under diskcache's keys, so that a migrated cache's results are found again."""
+
+import functools
+import warnings
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
+
+from spillcache import ValueTooLarge
+
+if TYPE_CHECKING:
+    from spillcache.compat.diskcache.core import Cache
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+_MISSING: Any = object()
+
+
+class Decorator(Protocol):
+    """One that keeps a function's signature."""
+
+    def __call__(
+        self, function: Callable[Parameters, Result], /
+    ) -> Callable[Parameters, Result]: ...
+
+
+def full_name(function: Callable[..., Any]) -> str:
+    return f"{function.__module__}.{function.__qualname__}"
+
+
+def args_to_key(
+    base: tuple[Any, ...],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    typed: bool,
+    ignore: Collection[int | str],
+) -> tuple[Any, ...]:
+    """`base`, the positional arguments, None, each keyword and its value, and perhaps the types."""
+    values = [value for position, value in enumerate(args) if position not in ignore]
+    key = [*base, *values, None]
+    for keyword in sorted(kwargs):
+        if keyword not in ignore:
+            key += keyword, kwargs[keyword]
+            values.append(kwargs[keyword])
+    return (*key, *map(type, values)) if typed else tuple(key)
+
+
+def key_maker(
+    function: Callable[..., Any], name: str | None, typed: bool, ignore: Collection[int | str]
+) -> Callable[..., tuple[Any, ...]]:
+    """A wrapper's `__cache_key__`."""
+    base = (full_name(function) if name is None else name,)
+    return lambda *args, **kwargs: args_to_key(base, args, kwargs, typed, ignore)
+
+
+def keep(cache: "Cache", key: object, result: object, expire: float | None, tag: Hashable) -> None:
+    """Store a result. One that is too large must still reach the caller."""
+    try:
+        cache.set(key, result, expire, tag=tag, retry=True)
+    except ValueTooLarge as error:
+        warnings.warn(f"the result was not stored: {error}", RuntimeWarning, stacklevel=3)
+
+
+def memoizer(
+    cache: "Cache",
+    name: str | None,
+    typed: bool,
+    expire: float | None,
+    tag: Hashable,
+    ignore: Collection[int | str],
+) -> Decorator:
+    if callable(name):
+        raise TypeError("memoize makes the decorator, so call it: write @cache.memoize()")
+
+    def decorate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+        key_for = key_maker(function, name, typed, ignore)
+
+        @functools.wraps(function)
+        def memoized(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+            key = key_for(*args, **kwargs)
+            result: Result = cache.get(key, _MISSING, retry=True)
+            if result is _MISSING:
+                result = function(*args, **kwargs)
+                if expire is None or expire > 0:
+                    keep(cache, key, result, expire, tag)
+            return result
+
+        vars(memoized)["__cache_key__"] = key_for
+        return memoized
+
+    return decorate

@@ -1,0 +1,167 @@
+"""A spillcache.Cache that remembers the order in which its keys were inserted.
+
+Keys, values, expiry and tags are stored as they are, so a get is one native call. Beside each key
+is a stamp, in a namespace: the time of its insertion, with the same expiry and tag so that the two
+leave together. Nothing depends on that. A stamp without its key is ignored, and a key without its
+stamp counts as the oldest.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Hashable
+from time import time_ns
+from typing import Any, ClassVar
+
+import spillcache
+from spillcache.compat.diskcache.constants import ENOVAL
+from spillcache.compat.diskcache.keys import DIGEST, LongKey, is_marked
+
+_QUALIFIED = 1  # The lowest bit of a stamp says that its own entry has an expiry or a tag.
+_NO_STAMP = 0
+_SWEPT_AT_ONCE = 256
+
+
+class Rows:
+    """Its keys are those that `keys.stored_key` gives."""
+
+    rollbacks: ClassVar[int] = 0
+    """This process's failed transactions. Each may have brought keys back."""
+
+    def __init__(self, store: spillcache.Cache) -> None:
+        self.store = store
+        self.notes = store.namespace("diskcache")
+        self._stamps = store.namespace(0)  # a short name, since every key pays for it
+        self._spellings = store.namespace("diskcache long keys")
+        self.keeps_expired = False
+        """With cull_limit=0 an expired key is listed until `sweep`: its stamp does not expire."""
+        self.announces = False
+        """Whether inserts are noted, which lets `end` use one listing for many calls."""
+        self._last_stamp = 0
+        self._listing: tuple[object, int, deque[tuple[int, Hashable]]] = (None, 0, deque())
+
+    def set(self, key: Hashable, value: object, expire: float | None, tag: Hashable) -> bool:
+        """Store a value. A key that is present keeps its place."""
+        stamp = self._stamps.get(key)
+        if stamp is not None and self.store.replace(key, value, expire, tag):
+            if stamp & _QUALIFIED or expire is not None or tag is not None:
+                self._stamp(key, stamp, expire, tag)
+        else:
+            self.store.set(key, value, expire, tag)
+            self._stamp(key, None, expire, tag)
+        return True
+
+    def add(self, key: Hashable, value: object, expire: float | None, tag: Hashable) -> bool:
+        is_added = self.store.add(key, value, expire, tag)
+        if is_added:
+            self._stamp(key, None, expire, tag)
+        return is_added
+
+    def set_stream(self, key: Hashable, file: Any, expire: float | None, tag: Hashable) -> bool:
+        if tag is not None:  # a stream cannot have one
+            return self.set(key, file.read(), expire, tag)
+        stamp = self._stamps.get(key) if key in self.store else None
+        self.store.set_stream(key, file, expire)
+        self._stamp(key, stamp, expire, tag)
+        return True
+
+    def touch(self, key: Hashable, expire: float | None) -> bool:
+        with self.store.transact():
+            info = self.store.info(key)
+            if info is not None:
+                self.store.touch(key, expire)
+                self._stamp(key, self._stamps.get(key, _NO_STAMP), expire, info.tag)
+        return info is not None
+
+    def _stamp(self, key: Hashable, old: int | None, expire: float | None, tag: Hashable) -> None:
+        try:
+            stamp = self._new_stamp() if old is None else old
+            stamp = stamp & ~_QUALIFIED if expire is None and tag is None else stamp | _QUALIFIED
+            if self.keeps_expired and expire is not None:
+                self.notes.add("has expired keys", True)
+                expire = None
+            self._stamps.set(key, stamp, expire, tag)
+            if type(key) is LongKey:
+                self._spellings.set(key, key.spelling, expire, tag)
+            if self.announces and old is None:
+                self.notes.set("latest", stamp)
+        except (spillcache.Timeout, spillcache.CacheFull, spillcache.DiskFull) as error:
+            # The value is stored, so the call has succeeded, and must not be made again.
+            logging.getLogger("spillcache").warning("a key has no place in the order: %s", error)
+
+    def _new_stamp(self) -> int:
+        """The time, unless the clock has stood still or gone back."""
+        floor = (self.notes.get("latest", 0) if self.announces else self._last_stamp) + 2
+        now = time_ns()
+        self._last_stamp = stamp = now if now > floor else floor
+        return stamp
+
+    def delete(self, key: Hashable) -> bool:
+        self._forget(key)
+        return self.store.delete(key)
+
+    def _forget(self, key: Hashable) -> bool:
+        if is_marked(key, DIGEST):
+            self._spellings.delete(key)
+        return self._stamps.delete(key)
+
+    def delete_tagged(self, tag: Hashable) -> int:
+        count = self.store.delete_tagged(tag)
+        self._stamps.delete_tagged(tag)
+        self._spellings.delete_tagged(tag)
+        return count
+
+    def sweep(self) -> int:
+        """Remove the stamps whose keys have gone. Returns how many of those were still listed."""
+        were_listed, count = self._lists_expired(), 0
+        orphans = [key for key in self._stamps if key not in self.store]
+        for start in range(0, len(orphans), _SWEPT_AT_ONCE):
+            with self.store.transact():
+                for key in orphans[start : start + _SWEPT_AT_ONCE]:
+                    count += key not in self.store and self._forget(key)
+        if were_listed and not self.keeps_expired:
+            self.notes.delete("has expired keys")
+        return count if were_listed else 0
+
+    def _lists_expired(self) -> bool:
+        return "has expired keys" in self.notes
+
+    def __len__(self) -> int:
+        return len({*self.store, *self._stamps} if self._lists_expired() else self.store)
+
+    def ordered(self) -> list[tuple[int, Hashable]]:
+        """Each key's stamp and the key, oldest first."""
+        stamps = dict(self._stamps.items())
+        keys = {*self.store, *stamps} if self._lists_expired() else self.store
+        rows = [(stamps.get(key, _NO_STAMP) & ~_QUALIFIED, self._spelled(key)) for key in keys]
+        return sorted((row for row in rows if row[1] is not ENOVAL), key=lambda row: row[0])
+
+    def _spelled(self, key: Any) -> Hashable:
+        """A digest as a LongKey, or ENOVAL if eviction has taken the key that it stands for."""
+        if type(key) is not tuple or not is_marked(key, DIGEST):
+            return key  # type: ignore[no-any-return]
+        long_key = LongKey(key)
+        long_key.spelling = self._spellings.get(key)
+        return long_key if long_key.spelling else ENOVAL
+
+    def end(self, is_newest: bool) -> Hashable:
+        """The oldest or the newest live key, or ENOVAL. Call it inside a transaction.
+
+        New keys come last, so an old listing still has the oldest key unless it has none left.
+        """
+        latest = self.notes.get("latest") if self.announces else object()
+        listed_at, rollbacks, rows = self._listing
+        if rollbacks == Rows.rollbacks and (listed_at == latest or not is_newest):
+            key = self._first_live(rows, is_newest)
+            if key is not ENOVAL and rows[-is_newest][0] != _NO_STAMP:
+                return key
+        rows = deque(self.ordered())
+        self._listing = latest, Rows.rollbacks, rows
+        return self._first_live(rows, is_newest)
+
+    def _first_live(self, rows: deque[tuple[int, Hashable]], is_newest: bool) -> Hashable:
+        while rows:
+            stamp, key = rows[-is_newest]
+            if key in self.store and self._stamps.get(key, _NO_STAMP) & ~_QUALIFIED == stamp:
+                return key
+            del rows[-is_newest]
+        return ENOVAL  # type: ignore[no-any-return]
