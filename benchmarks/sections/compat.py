@@ -84,4 +84,6 @@ def run(options: Options) -> Iterator[Finding]:
         yield Table(f"{call}: microseconds a call, {count:,} keys (less is better)", rows)
         for shape in SHAPES:
             speed = rows["diskcache"][shape] / rows["spillcache"][shape]
-            yield Figure(f"compat {call}, {shape}: speed over diskcache", speed, "x", "at least", 10)
+            yield Figure(
+                f"compat {call}, {shape}: speed over diskcache", speed, "x", "at least", 10
+            )
