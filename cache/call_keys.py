@@ -12,6 +12,7 @@ from typing import Any
 
 from spillcache import identity
 from spillcache.encodings.errors import SettingError, UnsupportedType, ValueTooLarge
+from spillcache.encodings.keys import encode_key
 from spillcache.fingerprints import MARSHAL_VERSION, SCALARS, lower, serialized
 
 _SHOWN_NAME_LENGTH = 40
@@ -41,7 +42,7 @@ class CallKeys:
             )
         place = identity.place_of(target) if name is None else ("", name)
         self._name = place[1].rpartition("<locals>.")[2][-_SHOWN_NAME_LENGTH:]
-        code = identity.code_of(target) if version is None else lower(version)
+        code = identity.code_of(target) if version is None else encode_key(version)
         self._known_by: list[object] = [place, code]
         self._cells = identity.cells_of(target) if name is None or version is None else []
         self._latest: tuple[list[object], str] = ([], "")

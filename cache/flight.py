@@ -7,6 +7,7 @@ is stopped.
 
 import math
 import os
+import sys
 import warnings
 import weakref
 from collections.abc import Awaitable, Callable, Hashable
@@ -29,7 +30,7 @@ _RENEWALS_IN_A_LEASE = 10
 _LONGEST_NAME_SIZE = 1024
 
 _enclosing: ContextVar[tuple[Hashable, ...]] = ContextVar("spillcache.flights", default=())
-"""The leases of the coroutines that wait for the running one."""
+"""The leases of the computations that the running code is part of."""
 
 
 class Flight:
@@ -57,17 +58,21 @@ class Flight:
 
     def compute(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """The stored value, or else the function's result. The runner must be `Blocking`."""
+        enclosing = _enclosing.get()
         try:
-            # A computation further up this stack, or in another task of this thread's loop,
+            # A computation that called this one, or one in another task of this thread's loop,
             # could not go on while this one waited for it.
             leader = _heartbeat.flights.get(self.lease_id)
-            value = MISSING if leader and leader.thread == self.thread else finish(self._join())
+            is_own = self.lease_id in enclosing or (leader and leader.thread == self.thread)
+            value = MISSING if is_own else finish(self._join())
             if value is MISSING:
+                _enclosing.set((*enclosing, self.lease_id))
                 value = function(*args, **kwargs)
                 if self._is_wanted(value):
                     finish(self._store(value))
             return value
         finally:
+            _enclosing.set(enclosing)
             finish(self._leave())
 
     async def compute_async(self, function: Callable[[], Awaitable[Any]]) -> Any:
@@ -128,7 +133,7 @@ class Flight:
         except SpillcacheError as error:
             message = f"the result for {self._key!r:.80} was returned but not stored: {error}"
             logger().warning("%s", message)
-            warnings.warn(f"a result was not cached: {error}", RuntimeWarning, stacklevel=5)
+            _warn(f"a result was not cached: {error}")
 
     async def _leave(self) -> None:
         _heartbeat.discard(self)
@@ -138,8 +143,18 @@ class Flight:
 
     def renew(self) -> None:
         """Keep the lease. A failure leaves several more tries before it runs out."""
-        with suppress(SpillcacheError):
+        try:
             self._runner.cache._renew_lease(self._name, self._holder, LEASE_SECONDS)
+        except Exception as error:
+            logger().debug("the lease on %.80r was not renewed: %s", self._key, error)
+
+
+def _warn(message: str) -> None:
+    """Warn from the caller's line, however many of our own frames lie between."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
 def _shortened(key: bytes) -> bytes:

@@ -2,15 +2,17 @@
 
 import dis
 import enum
+import functools
 import inspect
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from spillcache.encodings import leaves
+from spillcache.encodings.classes import ModelForm, form_type
 from spillcache.encodings.errors import UnsupportedType
 from spillcache.fingerprints import SCALARS, lower, unordered
 
@@ -29,8 +31,8 @@ def place_of(function: Callable[..., Any]) -> tuple[str, str]:
 
 def layers(function: Any) -> list[FunctionType]:
     """A function and those that it wraps, as far as they are written in Python."""
-    found = []
-    innermost = inspect.unwrap(function, stop=lambda layer: bool(found.append(layer)))  # type: ignore[func-returns-value]
+    found: list[object] = []
+    innermost = inspect.unwrap(function, stop=found.append)
     return [
         layer
         for layer in (*found, innermost)
@@ -110,10 +112,18 @@ def lower_constant(value: Any, seen: tuple[object, ...] = ()) -> object:
         return "builtin", place_of(value), lower_constant(getattr(value, "__self__", None), seen)
     if cls is FunctionType:
         return _lower_function(value, seen)
+    if cls is MethodType:
+        return "method", lower_constant((value.__func__, value.__self__), seen)
+    if cls is functools.partial:
+        return "partial", lower_constant((value.func, value.args, *value.keywords.items()), seen)
+    if callable(value) and isinstance(
+        inspect.getattr_static(value, "__wrapped__", 0), FunctionType
+    ):
+        return lower_constant(value.__wrapped__, seen)  # as from functools.lru_cache
     if _is_frozen(value):
         try:
             return lower(value)
-        except UnsupportedType:
+        except (UnsupportedType, RecursionError):
             pass
     return _MUTABLE
 
@@ -127,11 +137,11 @@ def _lower_function(function: FunctionType, seen: tuple[object, ...]) -> object:
     return "function", place_of(function), code_of(function), defaults, closed_over
 
 
-def _is_frozen(value: object) -> bool:
+def _is_frozen(value: Any) -> bool:
     cls = type(value)
     return bool(
         issubclass(cls, (type, enum.Enum, getattr(sys.modules.get("numpy"), "generic", type)))
         or (cls is not bytearray and leaves.lowerer_for(cls))
         or getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
-        or getattr(cls, "model_config", {}).get("frozen")
+        or (form_type(cls) is ModelForm and cls.model_config.get("frozen"))
     )

@@ -5,10 +5,11 @@ import glob
 import inspect
 import itertools
 from collections.abc import Callable, Coroutine, Hashable, Iterable
+from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 from spillcache.call_keys import CallKeys
-from spillcache.encodings.errors import SettingError, UnsupportedType
+from spillcache.encodings.errors import SettingError, UnsupportedType, ValueTooLarge
 from spillcache.encodings.keys import encode_key
 from spillcache.flight import MISSING, Flight
 from spillcache.runners import Backend, Blocking, Expire, Runner
@@ -22,6 +23,7 @@ Found_co = TypeVar("Found_co", covariant=True)
 Count_co = TypeVar("Count_co", covariant=True)
 
 _DELETED_AT_ONCE = 500
+_MAX_LABEL_SIZE = 1024
 
 
 class Memoized(Protocol[P, R_co, Found_co, Count_co]):
@@ -71,7 +73,8 @@ class Memoizer(Generic[Found_co, Count_co]):
             raise UnsupportedType("memoize needs its parentheses: write @cache.memoize()")
         if expire is not None:
             parse_expire(expire)
-        encode_key((tag, version))
+        for option, label in (("tag", tag), ("version", version)):
+            _check_label(option, label)
         for option, given in (("key", key), ("unless", unless)):
             if given is not None and not callable(given):
                 raise UnsupportedType(f"{option} cannot be {given!r:.40}: give a function")
@@ -93,6 +96,8 @@ class Memoizer(Generic[Found_co, Count_co]):
         return memoized
 
     def _wrap(self, function: Any) -> Any:
+        if isinstance(function, _Method):
+            return self._wrap(function.__func__)
         if isinstance(function, staticmethod | classmethod):
             return type(function)(self._wrap(function.__func__))
         if not callable(function):
@@ -147,6 +152,15 @@ class Memoizer(Generic[Found_co, Count_co]):
         return invalidate, cache_clear
 
 
+def _check_label(option: str, label: Hashable) -> None:
+    try:
+        size = len(encode_key(label))
+    except UnsupportedType as error:
+        raise UnsupportedType(f"a {option} follows the rules for keys, and {error}") from None
+    if size > _MAX_LABEL_SIZE:
+        raise ValueTooLarge(f"a {option} may take {_MAX_LABEL_SIZE:,} bytes, and this one {size:,}")
+
+
 def _delete_under(prefix: str, cache: Backend) -> int:
     found, deleted = cache.keys(glob.escape(prefix) + "*"), 0
     while batch := list(itertools.islice(found, _DELETED_AT_ONCE)):
@@ -158,29 +172,39 @@ def _is_method(function: Callable[..., Any]) -> bool:
     if not inspect.isfunction(function):
         return False
     scope = function.__qualname__.rpartition(".")[0]
-    return bool(scope) and not scope.endswith("<locals>")
+    return bool(scope) and not scope.endswith(">")  # as "<locals>" does
 
 
-class _Method(functools.partial[Any]):
-    """A memoized function in a class. Read from an instance, its `invalidate` is bound too.
+class _Method(staticmethod):  # type: ignore[type-arg]
+    """A memoized function in a class, which binds `invalidate` together with the call.
 
-    `inspect` sees through a partial, so that an `async def` still counts as one.
+    Its base makes pydantic and the like take it for a method, and not for a field.
     """
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        if self.args:
-            return self
-        return self.func if instance is None else _Method(self.func, instance)
+        return self.__func__ if instance is None else _Bound(self.__func__, instance)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "__wrapped__" and self.args:
-            return self.func.__wrapped__.__get__(*self.args)  # type: ignore[attr-defined]
-        if name.startswith("__") and name not in (*functools.WRAPPER_ASSIGNMENTS, "__wrapped__"):
+        return getattr(self.__func__, name)
+
+
+class _Bound(functools.partial[Any]):
+    """A memoized method of one instance. `inspect` sees through a partial to an `async def`."""
+
+    func: Any
+
+    def __init__(self, function: Any, instance: object) -> None:
+        self.__doc__, self.__module__ = function.__doc__, function.__module__
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "__wrapped__":
+            return MethodType(self.func.__wrapped__, *self.args)
+        if name.startswith("__") and name not in functools.WRAPPER_ASSIGNMENTS:
             raise AttributeError(name)
         return getattr(self.func, name)
 
     def __reduce__(self) -> Any:
-        return (getattr, (*self.args, self.__name__)) if self.args else self.__qualname__
+        return getattr, (*self.args, self.__name__)
 
     def invalidate(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.func.invalidate(*self.args, *args, **kwargs)  # type: ignore[attr-defined]
+        return self.func.invalidate(*self.args, *args, **kwargs)

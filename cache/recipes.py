@@ -13,6 +13,8 @@ from spillcache.settings import parse_expire
 if TYPE_CHECKING:
     from spillcache.memoizing import Memoizer
 
+_CO_COROUTINE = 0x80  # as in inspect, which is slow to import
+
 
 class Recipes:
     """A mixin for anything that is a `Backend`."""
@@ -27,6 +29,8 @@ class Recipes:
         check_computation(fn, expire)
         value: Result = self.get(key, MISSING)
         if value is MISSING:
+            if getattr(getattr(fn, "__code__", None), "co_flags", 0) & _CO_COROUTINE:
+                raise UnsupportedType("fn cannot be async here: use AsyncCache.get_or_set")
             value = Flight(Blocking(self), key, expire).compute(fn)
         return value
 
