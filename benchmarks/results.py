@@ -13,7 +13,16 @@ from benchmarks import kernel, servers
 from benchmarks.findings import Figure, Finding, Note, Table
 from benchmarks.options import Options
 
-PACKAGES = ("spillcache", "cachebox", "diskcache", "lmdb", "pymemcache", "rocksdict", "valkey")
+PACKAGES = (
+    "spillcache",
+    "cachebox",
+    "diskcache",
+    "joblib",
+    "lmdb",
+    "pymemcache",
+    "rocksdict",
+    "valkey",
+)
 
 
 @dataclass(frozen=True)
