@@ -1,7 +1,11 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-from spillcache.encodings.entry cimport Entry
+from spillcache.encodings.entry cimport MAX_INLINE_SIZE, Entry
 from spillcache.transaction cimport Reading, Transaction
+
+
+cdef enum:
+    LARGEST_HELD = 512  # in a node, whatever inline_limit is, so that it stays quick to copy
 
 
 # How every root's value starts. What follows belongs to the type.
@@ -9,6 +13,11 @@ cdef packed struct RootHead:
     uint64_t id
     uint8_t holds_signed  # a signed pickle has been stored, which a rename must sign again
     uint32_t revision     # changes whenever a part does
+
+
+cdef inline uint64_t largest_pack(uint64_t ram_limit) noexcept:
+    """The most that one entry may hold, whatever the thresholds say."""
+    return min(ram_limit // 16, <uint64_t>MAX_INLINE_SIZE)
 
 
 cdef class Parts:

@@ -3,9 +3,7 @@
 from libc.string cimport memcpy
 
 from spillcache.caller cimport Caller
-from spillcache.encodings.entry cimport (
-    FIRST_COLLECTION, FIRST_PARTED, MAX_INLINE_SIZE, PART, new_entry, part_key
-)
+from spillcache.encodings.entry cimport FIRST_COLLECTION, FIRST_PARTED, PART, new_entry, part_key
 from spillcache.encodings.listpack cimport REFERENCE_SIZE, is_reference
 from spillcache.encodings.unsigned cimport get_uint
 from spillcache.encodings.values cimport Kind
@@ -13,9 +11,6 @@ from spillcache.tiers.region cimport Mark
 
 from spillcache.tiers.interruptions import Broken
 
-
-cdef enum:
-    LARGEST_HELD = 512  # whatever inline_limit is, so that a node stays quick to copy
 
 cdef uint32_t PACK_NUMBER = 0xFFFFFFFFU
 PACK = PACK_NUMBER  # as a part's number, the one node of a compact collection
@@ -153,8 +148,7 @@ cdef class Parts:
 
     cpdef bint is_small(self, uint64_t size) noexcept:
         """Whether one entry may hold `size` bytes, whatever the thresholds say."""
-        cdef uint64_t ram_limit = self.reading.store.header.config.ram_limit
-        return size <= min(ram_limit // 16, <uint64_t>MAX_INLINE_SIZE)
+        return size <= largest_pack(self.reading.store.header.config.ram_limit)
 
     cpdef begin_parts(self):
         """Leave the compact form. The caller stores the content anew."""

@@ -10,7 +10,7 @@ from spillcache.encodings.errors import Unreadable
 from spillcache.encodings.listpack import pack_records
 from spillcache.named import Named, Record
 from spillcache.transaction import Reading
-from spillcache.tree import TOP, Order
+from spillcache.tree import TOP, Order, pack_numbers
 
 # After the hashtable's shape: the tree of deadlines, and the expiry of the key itself.
 _DEADLINES = Struct(TOP.format + "Q")
@@ -148,8 +148,8 @@ class StoredHash(Named):
 
     def _save_with(self, deadlines: Order) -> None:
         expires_ms, count = self.expires_ms, deadlines.count
-        top = _DEADLINES.pack(count, deadlines.top, deadlines.height, max(expires_ms, 0))
+        top = pack_numbers(_DEADLINES, count, deadlines.top, deadlines.height, max(expires_ms, 0))
         if count == self.record_count:
-            last_ms = int(deadlines.rows(count - 1, count)[0][1])
+            last_ms = int(min(max(deadlines.rows(count - 1, count)[0][1], 1), 2**48 - 1))
             expires_ms = min(expires_ms or last_ms, last_ms)
         self.store_root(kinds.HASH_EXPIRING, self.packed_shape() + top, expires_ms)

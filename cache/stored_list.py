@@ -15,7 +15,7 @@ from spillcache.encodings.listpack import count_records, pack_elements, span, un
 from spillcache.encodings.nodes import ITEMS
 from spillcache.parts import PACK, Parts
 from spillcache.transaction import Reading
-from spillcache.tree import TOP, Spot, Tree, halves
+from spillcache.tree import TOP, Spot, Tree, halves, pack_numbers
 
 Item: TypeAlias = tuple[int, bytes]
 """A kind and a payload."""
@@ -201,7 +201,7 @@ class StoredList(Parts):
             listpack = pack_elements(self.items(0, count))
             return self.store_root(kinds.LIST_LISTPACK, listpack, self.expires_ms)
         middle, head, tail = self.middle, self.counts[HEAD], self.counts[TAIL]
-        body = _ROOT.pack(
+        body = pack_numbers(_ROOT, 
             middle.count, middle.top, middle.height, head, tail, self.size_bytes, self.apart
         )
         return self.store_root(kinds.LIST_CHAIN, body, self.expires_ms)

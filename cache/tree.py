@@ -1,7 +1,7 @@
 """A counted B+tree in a collection's parts. Its nodes are those of encodings/nodes.pyx."""
 
 from collections.abc import Iterator
-from struct import Struct
+from struct import Struct, error
 from typing import TypeAlias
 
 from spillcache.encodings import nodes
@@ -22,6 +22,14 @@ Step: TypeAlias = tuple[int, bytes, int, int]
 """A branch on the way to a leaf: its number, its bytes, and the extent of the link taken."""
 Spot: TypeAlias = tuple[bytes, int, int, list[Step]]
 """A leaf, its number, the rows before it, and the way to it."""
+
+
+def pack_numbers(layout: Struct, *numbers: int) -> bytes:
+    """Numbers for a root. Only counts that disagree with their nodes can leave their range."""
+    try:
+        return layout.pack(*numbers)
+    except error:
+        raise Unreadable("a root's counts do not match its parts") from None
 
 
 def halves(node: bytes, width: int) -> list[bytes]:
@@ -48,7 +56,7 @@ class Tree:
 
     def packed(self) -> bytes:
         """What the root keeps."""
-        return TOP.pack(self.count, self.top, self.height)
+        return pack_numbers(TOP, self.count, self.top, self.height)
 
     def by_rank(self, rank: int) -> Spot:
         """The leaf that has a row. An empty tree has an empty leaf."""

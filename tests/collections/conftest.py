@@ -1,4 +1,5 @@
 import shutil
+import warnings
 
 import pytest
 
@@ -8,11 +9,24 @@ from spillcache import tree
 PROGRAM = shutil.which("valkey-server") or shutil.which("redis-server")
 
 
+def leave_out(what):
+    """Skip a test, with a warning so that even a quiet run says so."""
+    warnings.warn(f"Left out: {what}.", stacklevel=2)
+    pytest.skip(what)
+
+
+@pytest.fixture
+def server_with_field_expiry(server):
+    if b"hsetex" not in server.command_list():
+        leave_out("the comparison of field expiry, which needs Valkey 9 or later")
+    return server
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     """A client of a real server, which is started on loopback for these tests."""
     if PROGRAM is None:
-        pytest.skip("the comparison with Valkey needs valkey-server or redis-server on PATH")
+        leave_out("the comparison with Valkey, which needs valkey-server or redis-server on PATH")
     import redis
 
     with pytest.MonkeyPatch.context() as patch:

@@ -141,10 +141,9 @@ def test_each_type_replies_as_the_server_does(server, tiny_nodes, pool, compact,
     assert seen["flash"]
 
 
-def test_field_expiry_replies_as_the_server_does(server, tiny_nodes):
-    if b"hsetex" not in server.command_list():
-        pytest.skip("the comparison of field expiry needs Valkey 9 or later")
-    run(server, commands.HASH[:5] + commands.FIELD_EXPIRY + commands.KEYS[:2], examples=25)
+def test_field_expiry_replies_as_the_server_does(server_with_field_expiry, tiny_nodes):
+    pool = commands.HASH[:5] + commands.FIELD_EXPIRY + commands.KEYS[:2]
+    run(server_with_field_expiry, pool, examples=25)
 
 
 def test_mixed_types_with_renames_and_copies_reply_as_the_server_does(server):

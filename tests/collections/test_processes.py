@@ -92,3 +92,18 @@ def test_a_reader_never_sees_a_change_half_made(open_cache, tiny_nodes):
             assert sorted(cache.lrange("list", 0, -1)) == sorted(members)
             time.sleep(0.001)
     assert cache.stats().damaged == 0
+
+
+@pytest.mark.parametrize("entries", [512, 0])
+def test_writers_of_different_fields_lose_none_of_each_others(open_cache, entries):
+    cache = open_cache(hash_max_listpack_entries=entries)
+
+    def write(owner):
+        for number in range(20_000):
+            field = (owner, number % 10)
+            assert cache.hget("hash", field) == (number - 10 if number >= 10 else None)
+            assert cache.hset("hash", field, number) == (number < 10)
+
+    with Child(write, "one") as one, Child(write, "other") as other:
+        assert not one.wait() and not other.wait()
+    assert cache.hlen("hash") == 20
