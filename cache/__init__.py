@@ -1,5 +1,7 @@
 """An embedded, persistent, multi-process cache with a RAM tier and a flash tier."""
 
+from typing import TYPE_CHECKING
+
 from spillcache.cache import Cache
 from spillcache.encodings.errors import (
     CacheFull,
@@ -15,15 +17,31 @@ from spillcache.encodings.errors import (
     WrongType,
 )
 from spillcache.keyspace import KeyInfo
+from spillcache.locks import LockNotHeld
 from spillcache.settings import Settings
 from spillcache.stats import Stats
 
+if TYPE_CHECKING:
+    from spillcache.asynchronous import AsyncCache
+else:
+
+    def __getattr__(name):
+        """`AsyncCache` comes on first use, since asyncio is slow to import."""
+        if name != "AsyncCache":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from spillcache.asynchronous import AsyncCache
+
+        return AsyncCache
+
+
 __all__ = [
+    "AsyncCache",
     "Cache",
     "CacheFull",
     "Damaged",
     "DiskFull",
     "KeyInfo",
+    "LockNotHeld",
     "ReadOnly",
     "SettingError",
     "Settings",

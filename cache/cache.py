@@ -12,9 +12,11 @@ from spillcache.field_expiry import FieldExpiry
 from spillcache.handle import listed_keys, load
 from spillcache.keyspace import Keyspace
 from spillcache.kinds import FIRST_COLLECTION, HASH_EXPIRING
+from spillcache.leases import Leases
 from spillcache.lists import Lists
 from spillcache.messages import show_key, wrong_type
 from spillcache.moving import Moving
+from spillcache.recipes import Recipes
 from spillcache.sets import Sets
 from spillcache.settings import validate
 from spillcache.sorted_sets import SortedSets
@@ -29,7 +31,7 @@ Expire = float | timedelta | None
 _MISSING: Any = object()
 
 
-class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists, Streams):
+class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists, Streams, Leases, Recipes):
     """A persistent cache in `directory`, shared by every thread and process that opens it.
 
     `settings` are those of docs/settings.md. Keys and short values live in shared RAM, larger

@@ -201,7 +201,7 @@ class StoredList(Parts):
             listpack = pack_elements(self.items(0, count))
             return self.store_root(kinds.LIST_LISTPACK, listpack, self.expires_ms)
         middle, head, tail = self.middle, self.counts[HEAD], self.counts[TAIL]
-        body = pack_numbers(_ROOT, 
-            middle.count, middle.top, middle.height, head, tail, self.size_bytes, self.apart
+        body = pack_numbers(
+            _ROOT, middle.count, middle.top, middle.height, head, tail, self.size_bytes, self.apart
         )
         return self.store_root(kinds.LIST_CHAIN, body, self.expires_ms)

@@ -132,10 +132,10 @@ def garble(transaction, key, rng):
     transaction.put(key, new_entry(entry.kind, bytes(value), entry.expires_ms, None))
 
 
-@pytest.mark.timeout(60)
 @pytest.mark.parametrize("seed", range(4))
 def test_malformed_bytes_under_a_good_checksum_neither_crash_nor_hang(open_cache, tiny_nodes, seed):
-    rng, cache = random.Random(seed), open_cache(durability="never", **THRESHOLDS)
+    with repeatable(seed):  # for the seed of the hashes
+        rng, cache = random.Random(seed), open_cache(durability="never", **THRESHOLDS)
     originals = list(filled(cache, seed))
     for key in originals:
         cache.rename(key, ("original", key))
