@@ -7,7 +7,7 @@ from typing import Any
 
 from spillcache import chores
 from spillcache.caller import Caller
-from spillcache.encodings.errors import CacheFull, DiskFull, SpillcacheError, StorageError
+from spillcache.encodings.errors import DiskFull, SpillcacheError, StorageError
 from spillcache.encodings.headers import SEGMENT_LIMIT
 from spillcache.flash_space import FlashSpace
 from spillcache.settings import Settings, format_size
@@ -162,9 +162,7 @@ class Engine:
         """Evict down to limits that may have been lowered, as far as the policy allows."""
         while self.store.maintain(caller, chores.fit_limits, STEPS_AT_ONCE):
             self.storage.commit_if_due(caller.timeout)
-        if self.storage.flash.used > self.storage.setting("flash_limit"):
-            with suppress(CacheFull):
-                FlashSpace(self.storage, self.store, caller).make_room(0)
+        FlashSpace(self.storage, self.store, caller).fit_limit()
         if rotation.is_over_share(self.storage):
             self.snapshot(caller)
         self.store.report_limits()

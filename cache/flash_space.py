@@ -71,19 +71,29 @@ class FlashSpace:
         """Free enough for a record of `size` bytes, or raise CacheFull."""
         with self._duty():
             self._make_room(size)
-            if self._ceiling > self._limit and not self._evicts_any():
-                self._split_oversized()
-                self._make_room(size)
+
+    def fit_limit(self) -> None:
+        """Come down to a limit that may have been lowered, as far as the policy allows."""
+        if self._flash.used > self._limit or self._oversized():
+            self._ceiling = max(self._limit, 2 * self._flash.used + self._flash.segment_size)
+            with self._duty():
+                with suppress(CacheFull):
+                    self._make_room(0)
+                for segment in self._oversized():
+                    self._empty(segment, evicts=False)
+                with suppress(CacheFull):
+                    self._make_room(0)
 
     def _evicts_any(self) -> bool:
         return self._storage.setting("eviction") not in ("none", "volatile-lru")
 
-    def _split_oversized(self) -> None:
-        """Rewrite the segments from a higher limit, whose values the spare one could not take."""
-        for segment in self._flash.segments():
-            is_oversized = segment.size > self._flash.segment_size and not segment.dedicated
-            if is_oversized and not segment.in_use:
-                self._empty(segment, evicts=False)
+    def _oversized(self) -> list[SegmentInfo]:
+        """The segments from a higher limit whose values must stay, and overflow the spare one."""
+        return [
+            segment
+            for segment in ([] if self._evicts_any() else self._flash.segments())
+            if segment.size > self._flash.segment_size and not (segment.dedicated or segment.in_use)
+        ]
 
     def _make_room(self, size: int) -> None:
         wait = Wait(self._caller.timeout)

@@ -33,3 +33,14 @@ def test_memory_that_a_large_batch_borrowed_costs_no_keys(open_cache):
     cache.set_many(dict.fromkeys(range(9000), 0))
     cache.configure(ram_limit="1MiB")
     assert len(cache) == 9000
+
+
+def test_deletes_make_room_in_segments_from_a_higher_flash_limit(open_cache):
+    cache = open_cache(eviction="none")
+    cache.set_many(dict.fromkeys(range(3000), bytes(1000)))
+    cache.configure(flash_limit="4MiB")
+    cache.delete_many(range(0, 3000, 2))
+    for number in range(3000, 4500):
+        cache.set(number, bytes(1000))
+    assert len(cache) == 3000
+    assert check(cache) == []
