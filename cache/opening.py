@@ -9,6 +9,7 @@ from spillcache.caller import Caller
 from spillcache.encodings.errors import DiskFull, SettingError, StorageError
 from spillcache.encodings.headers import Identity
 from spillcache.engine import Engine, log_changes
+from spillcache.foreign import refuse_diskcache
 from spillcache.settings import Settings
 from spillcache.stored_settings import SettingsRecord
 from spillcache.tiers import backing, recovery, reserve
@@ -102,6 +103,8 @@ def _build(
 ) -> _Built:
     """Make the directory's region. Also says whether the stored settings have changed."""
     found = survey(directory)
+    if found.is_new:
+        refuse_diskcache(directory.path)
     if found.is_new and directory.readonly:
         raise SettingError(f"{directory.path} holds no cache, and readonly=True creates none")
     old = SettingsRecord.of(found.record.settings)
