@@ -154,6 +154,7 @@ def random_call(rng, present, keys_of=lambda type: [f"{type} {n}" for n in range
     calls = {
         "hash": [
             *[("hset", (key,), {"mapping": dict(zip(members, values, strict=True))})] * 2,
+            *[("hset", (key, members[0], values[0]), {})] * 2,
             ("hdel", (key, *doomed), {}),
             ("hpexpire", (key, rng.choice((10**9, 10**10)), *members), {}),
         ],
