@@ -20,7 +20,8 @@ fuzz: build
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
 # The tests under AddressSanitizer and UBSan, with gcc on Linux. Python never frees all it has,
-# so leaks are not looked for. The crash points have a build of their own.
+# so leaks are not looked for. The crash points have a build of their own, and greenlets copy
+# their stacks, which AddressSanitizer takes for an overflow.
 SANITIZED := $(addprefix tests/,encodings cache collections kills power)
 sanitize: build
 	$(BIN)/python -m tests.kills.variants sanitized
@@ -28,7 +29,7 @@ sanitize: build
 	LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) UBSAN_OPTIONS=print_stacktrace=1 \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:quarantine_size_mb=32 \
 	$(BIN)/pytest -q --capture=sys --timeout=1200 --ignore tests/kills/test_crash_points.py \
-	$(or $(ARGS),$(SANITIZED))
+	--ignore tests/kills/test_gevent.py $(or $(ARGS),$(SANITIZED))
 
 demo: build
 	$(BIN)/python examples/demo.py
