@@ -77,9 +77,10 @@ cdef bint find_record(bytes listpack, bint paired, bytes name, Record* record) e
     cdef const uint8_t* here = start
     cdef const uint8_t* following
     cdef const uint8_t* wanted = name
-    cdef size_t size = len(name)
+    cdef size_t size = len(name), stride, value_at
     cdef uint32_t rank = 0
     cdef Record seen
+    cdef uint32_t last_four = <uint32_t>get_uint(wanted + size - 4, 4) if size >= 4 else 0
     while here < end:
         following = parse_record(here, end, paired, &seen)
         # Names tend to share their start, so the last byte tells most of them apart.
@@ -92,6 +93,23 @@ cdef bint find_record(bytes listpack, bint paired, bytes name, Record* record) e
                 here - start, following - start, rank, seen.deadline_ms, seen.name, seen.value
             )
             return True
+        # Pass over a run of records of this one's shape: with a known stride, the processor need
+        # not wait for one record's sizes before it reads the next.
+        stride = following - here
+        value_at = 1 + seen.name.size if paired else 0
+        if here[0] < SHORT_BYTES and here[value_at] < LONG:
+            while (
+                <size_t>(end - following) >= stride
+                and following[0] == here[0]
+                and following[value_at] == here[value_at]
+                and (
+                    here[0] != size
+                    or (size >= 4 and get_uint(following + size - 3, 4) != last_four)
+                    or (size < 4 and following[size] != wanted[size - 1])
+                )
+            ):
+                following += stride
+                rank += 1
         here = following
         rank += 1
     record.start = record.end = end - start
