@@ -1,4 +1,8 @@
-"""The same program on diskcache and on `spillcache.compat.diskcache`, with default settings."""
+"""The same program on diskcache and on `spillcache.compat.diskcache`, with default settings.
+
+A set's time is the mean of an insert's and an overwrite's. The first get of each key, which also
+maps its page, is timed apart from the later ones.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -65,24 +69,29 @@ def measure(
         set_each(ours, pairs)
         with theirs.transact():
             set_each(theirs, pairs)
-        inserts, overwrites, gets = [
-            in_turns({name: partial(turn, cache) for name, cache in caches.items()}, ROUNDS)
-            for turn in (insert, overwrite, get)
-        ]
-    return {"get": gets, "set": {name: (inserts[name] + overwrites[name]) / 2 for name in caches}}
+
+        def contest(turn: Callable[[Any, int], float]) -> dict[str, float]:
+            return in_turns({name: partial(turn, cache) for name, cache in caches.items()}, ROUNDS)
+
+        inserts, overwrites = contest(insert), contest(overwrite)
+        keys = [key_of(index) for index in sample(count, count)]
+        first = {name: 1e6 * seconds(get_each, each, keys) / count for name, each in caches.items()}
+        gets = contest(get)
+    sets = {name: (inserts[name] + overwrites[name]) / 2 for name in caches}
+    return {"first get": first, "get": gets, "set": sets}
 
 
 def run(options: Options) -> Iterator[Finding]:
     """diskcache's interface: the compatibility module against diskcache"""
     count = options.scale(100_000, quick=10_000)
     times = {shape: measure(make_value, count, options) for shape, make_value in SHAPES.items()}
-    for call in ("get", "set"):
+    for call in ("first get", "get", "set"):
         rows = {
             name: {shape: times[shape][call][name] for shape in SHAPES}
             for name in ("spillcache", "diskcache")
         }
         yield Table(f"{call}: microseconds a call, {count:,} keys (less is better)", rows)
-        for shape in SHAPES:
+        for shape in SHAPES if call != "first get" else ():
             speed = rows["diskcache"][shape] / rows["spillcache"][shape]
             yield Figure(
                 f"compat {call}, {shape}: speed over diskcache", speed, "x", "at least", 10

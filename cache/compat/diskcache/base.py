@@ -252,15 +252,16 @@ class Base:
     def check(self, fix: bool = False, retry: bool = False) -> list[warnings.WarningMessage]:
         """Verify memory and files, and return a warning for each fault.
 
-        `fix` removes the keys that are affected, and writes the index's files anew.
+        `fix` removes the keys whose values are damaged, and writes the index's files anew.
         """
         from spillcache import integrity
 
+        self._retrying(retry, self._store.sync)  # or one fault would implicate all later writes
         findings = self._retrying(retry, integrity.check, self._store)
         if fix and findings:
             for finding in findings:
                 for key in finding.keys:
-                    self._retrying(True, self._rows.delete, key)
+                    self._retrying(True, self._get, key)  # which drops it only if it is damaged
             self._retrying(True, self._store.compact)
         return [
             warnings.WarningMessage(UserWarning(finding.problem), UserWarning, __file__, 0)

@@ -211,11 +211,7 @@ class _Copier:
         return _Sealed(data)
 
     def _store(self, key: Hashable, value: Any, row: "Row") -> None:
-        rows = self._rows
         expire = None if row.expire_time is None else row.expire_time - time.time()
-        if self._is_ordered or isinstance(key, LongKey):
-            (rows.set_stream if row.mode == MODE_BINARY else rows.set)(key, value, expire, row.tag)
-        elif row.mode == MODE_BINARY and row.tag is None:
-            rows.store.set_stream(key, value, expire)
-        else:
-            rows.store.set(key, value.read() if row.mode == MODE_BINARY else value, expire, row.tag)
+        target = self._rows if self._is_ordered or isinstance(key, LongKey) else self._rows.store
+        put = target.set_stream if row.mode == MODE_BINARY else target.set
+        put(key, value, expire, row.tag)

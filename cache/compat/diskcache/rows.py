@@ -57,10 +57,8 @@ class Rows:
         return is_added
 
     def set_stream(self, key: Hashable, file: Any, expire: float | None, tag: Hashable) -> bool:
-        if tag is not None:  # a stream cannot have one
-            return self.set(key, file.read(), expire, tag)
         stamp = self._stamps.get(key) if key in self.store else None
-        self.store.set_stream(key, file, expire)
+        self.store.set_stream(key, file, expire, tag)
         self._stamp(key, stamp, expire, tag)
         return True
 
