@@ -1,17 +1,23 @@
 """The one check of a cache's integrity: its RAM tier, its files, and that the two agree."""
 
+from collections.abc import Callable
+
 from spillcache.base import Base, PathLike, directory_path
 from spillcache.encodings.errors import SettingError
 from spillcache.settings import Options, Settings
 from spillcache.stored_settings import SettingsRecord
-from spillcache.tiers import audit, backing, recovery
-from spillcache.tiers.directory import Directory
+from spillcache.tiers import audit, backing, proofing, recovery
+from spillcache.tiers.directory import CATALOG, Directory
 from spillcache.tiers.file import file_name
 from spillcache.tiers.findings import Finding, user_keys
+from spillcache.tiers.pinned import Pinned
 from spillcache.tiers.storage import Storage
-from spillcache.tiers.survey import read_header, survey
+from spillcache.tiers.survey import Survey, read_header, survey
 
-__all__ = ["Finding", "check", "check_files"]
+__all__ = ["Finding", "check", "check_files", "check_live_files"]
+
+Progress = Callable[[int, int], object]
+"""Is told the bytes of flash that are checked so far, and in all."""
 
 _PRIVATE_TOKEN = 1 << 16
 
@@ -25,16 +31,33 @@ def check(cache: Base) -> list[Finding]:
     return cache._retrying(lambda: _check_live(cache._engine().storage, cache._caller.timeout))
 
 
-def check_files(directory: PathLike, timeout: float = Options.timeout) -> list[Finding]:
+def check_files(
+    directory: PathLike, timeout: float = Options.timeout, progress: Progress | None = None
+) -> list[Finding]:
     """All that is wrong with the files of a cache that no process has open. Nothing is changed."""
-    folder = Directory(directory_path(directory), True, Settings.mode)
+    folder = Pinned(directory_path(directory), True, Settings.mode)
     with folder.locked(timeout):
         if folder.system.has_peers(folder):
             raise SettingError(
                 f"a process has {folder.path} open; open it with readonly=True and use check()"
             )
-        replayed, findings = _replay(folder, timeout)
-        return findings + _check_flash(replayed, timeout)
+        found = survey(folder)
+        folder.pin_idle()
+        replayed, findings = _replay(folder, found, timeout)
+    return findings + _check_flash(replayed, timeout, progress)
+
+
+def check_live_files(cache: Base, progress: Progress | None = None) -> list[Finding]:
+    """As `check_files`, for the files that an open cache has now. Its writers go on meanwhile."""
+    timeout, live = cache._caller.timeout, cache._engine().storage
+    folder = Pinned(live.directory.path, True, Settings.mode)
+    with folder.locked(timeout):
+        has_catalog = survey(folder).has_catalog
+    found = Survey(folder.pin_live(live, timeout), has_catalog=True, is_new=False)
+    replayed, findings = _replay(folder, found, timeout, live.region.ram_used)
+    if not has_catalog:
+        findings.append(Finding("the catalog is lost or damaged", CATALOG))
+    return findings + _check_flash(replayed, timeout, progress)
 
 
 def _check_live(live: Storage, timeout: float) -> list[Finding]:
@@ -48,7 +71,7 @@ def _check_live(live: Storage, timeout: float) -> list[Finding]:
         if findings:  # its entries cannot be relied on to say what the files should hold
             return findings
         with folder.locked(timeout):
-            replayed, findings = _replay(folder, timeout, live.region.ram_used)
+            replayed, findings = _replay(folder, survey(folder), timeout, live.region.ram_used)
         differing = audit.missing_from(writer, replayed.writer, timeout)
         differing += audit.missing_from(replayed.writer, writer, timeout)
         if differing:
@@ -67,9 +90,10 @@ def _check_region(storage: Storage, timeout: float) -> list[Finding]:
     ]
 
 
-def _replay(folder: Directory, timeout: float, room: int = 0) -> tuple[Storage, list[Finding]]:
+def _replay(
+    folder: Directory, found: Survey, timeout: float, room: int = 0
+) -> tuple[Storage, list[Finding]]:
     """A private region that holds what the files do, and the damage that was met on the way."""
-    found = survey(folder)
     if found.is_new:
         raise SettingError(f"{folder.path} holds no cache")
     record = SettingsRecord.of(found.record.settings)
@@ -82,16 +106,26 @@ def _replay(folder: Directory, timeout: float, room: int = 0) -> tuple[Storage, 
     return storage, loaded.damage + _check_region(storage, timeout)
 
 
-def _check_flash(storage: Storage, timeout: float) -> list[Finding]:
+def _check_flash(
+    storage: Storage, timeout: float, progress: Progress | None = None
+) -> list[Finding]:
     """Check the header of every segment that is in use, and every live record."""
     directory, findings = storage.directory, []
-    for segment in storage.flash.segments():
+    segments = [segment for segment in storage.flash.segments() if segment.live]
+    doubtful = {segment.number for segment in segments}
+    done, total = 0, sum(segment.size for segment in segments)
+    for segment in segments:
         name = file_name("flash", segment.number)
-        if segment.live and (file := directory.open(name)):
+        if file := directory.open(name):
             header = read_header(directory, file)
             if not header or header[:2] != (storage.identity, segment.number):
                 findings.append(Finding(f"the header of {file.path} is damaged", name, 0))
-    for number, offset, key in sorted(audit.bad_records(storage.flash, timeout)):
+            if proofing.intact_bytes(storage.writer, file, segment.number, timeout) == segment.live:
+                doubtful.remove(segment.number)
+        done += segment.size
+        if progress:
+            progress(done, total)
+    for number, offset, key in sorted(audit.bad_records(storage.flash, doubtful, timeout)):
         name = file_name("flash", number)
         problem = f"the record at offset {offset} of {directory.path}/{name} is damaged"
         findings.append(Finding(problem, name, offset, user_keys([key])))

@@ -272,18 +272,20 @@ cdef list entries_from(Writer writer, uint64_t* cursor, double timeout):
     return entries
 
 
-def bad_records(FlashLog flash not None, double timeout):
-    """(segment, offset, key) for each live flash record that fails its check. Behind the gate."""
+def bad_records(FlashLog flash not None, set segments not None, double timeout):
+    """(segment, offset, key) for each live, bad record of some segments. Behind the gate."""
     cdef uint64_t cursor = 0
     cdef View view
     cdef Locator locator
     cdef bytes entry
     bad = []
-    while cursor < SCAN_END:
+    while segments and cursor < SCAN_END:
         for owner, entry in entries_from(flash.writer, &cursor, timeout):
             parse(entry, len(entry), &view)
             if view.flags & ON_FLASH:
                 locator = read_locator(view.value)
+                if locator.segment not in segments:
+                    continue
                 if flash.read(view.key, view.key_size, &locator) is None:
                     bad.append((locator.segment, locator.offset, owner))
     return bad
