@@ -1,0 +1,19 @@
+"""Session ids, and the keys that stand for them in the cache."""
+
+import hashlib
+import secrets
+
+NAMESPACE = "sessions"
+"""Where sessions are kept, unless the `namespace` option names another place."""
+
+_ID_BYTES = 20  # As hex, the 40 characters that Django allows a session key.
+
+
+def new_id() -> str:
+    """160 random bits."""
+    return secrets.token_hex(_ID_BYTES)
+
+
+def stored_key(session_id: str) -> str:
+    """The key of the session with this cookie value. The id cannot be worked out from it."""
+    return hashlib.sha256(session_id.encode("utf-8", "surrogatepass")).hexdigest()[: 2 * _ID_BYTES]
