@@ -1,0 +1,229 @@
+"""Middleware that puts a stored session behind `request.session`, for Starlette and FastAPI."""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+from starlette.datastructures import MutableHeaders
+from starlette.requests import cookie_parser
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from spillcache.base import PathLike
+from spillcache.encodings.errors import SettingError, SpillcacheError
+from spillcache.web.session_store import Duration, Sessions, seconds_of
+from spillcache.web.tracking import Draft, user_keys_of
+from spillcache.web.values import ValueCodec
+from spillcache.web.visits import Cookie, Visit
+
+__all__ = ["Session", "SessionMiddleware", "delete_for_user"]
+
+_TWO_WEEKS = 14 * 24 * 60 * 60
+_WITH_HEADERS = {"http.response.start", "websocket.accept", "websocket.http.response.start"}
+_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_ATTRIBUTE = re.compile(r"[!-:<-~]+")  # Printable, without a semicolon.
+_EXPIRED = "Max-Age=0; Expires=Thu, 01 Jan 1970 00:00:00 GMT"
+
+
+def _marking(method: Callable[..., Any]) -> Any:
+    @functools.wraps(method)
+    def call(self: "Session", /, *arguments: Any) -> Any:
+        self.accessed = True
+        return method(self, *arguments)
+
+    return call
+
+
+class Session(dict[str, Any]):
+    """The dict behind `request.session`. Changes inside its values are saved too."""
+
+    accessed = False
+
+    def __init__(self, data: dict[str, Any], visit: Visit, sessions: Sessions) -> None:
+        super().__init__(data)
+        self._visit = visit
+        self._sessions = sessions
+
+    def mark_accessed(self) -> None:
+        """Have the response vary by cookie. `request.session` calls this."""
+        self.accessed = True
+
+    def clear(self) -> None:
+        """End the session, durably. Whatever is stored afterwards gets a new id."""
+        self.accessed = self._visit.was_cleared = True
+        super().clear()
+
+    def regenerate(self) -> None:
+        """Move the session to a new id with this response. A change of user does so unasked."""
+        self.accessed = self._visit.wants_new_id = True
+
+    async def is_live(self) -> bool:
+        """Whether the session is still stored. A websocket can outlast a logout."""
+        return await self._sessions.run(self._visit.is_live)
+
+    def _content(self) -> dict[str, Any]:
+        return dict(super().items())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    # For code that takes the session from the scope, and for Starlette before 1.0.
+    __contains__ = _marking(dict.__contains__)
+    __eq__ = _marking(dict.__eq__)
+    __getitem__ = _marking(dict.__getitem__)
+    __iter__ = _marking(dict.__iter__)
+    __len__ = _marking(dict.__len__)
+    copy = _marking(dict.copy)
+    get = _marking(dict.get)
+    items = _marking(dict.items)
+    keys = _marking(dict.keys)
+    pop = _marking(dict.pop)
+    setdefault = _marking(dict.setdefault)
+    values = _marking(dict.values)
+
+
+async def delete_for_user(session: dict[str, Any], user_id: object) -> int:
+    """Log a user out everywhere, in the store of `request.session`. Returns how many sessions."""
+    if not isinstance(session, Session):
+        raise TypeError("give request.session, as spillcache's SessionMiddleware provides it")
+    return await session._sessions.run(lambda backend: backend.delete_for_user(str(user_id)))
+
+
+class SessionMiddleware:
+    """Keeps sessions in the cache at `location`. The cookie's options are Starlette's own.
+
+    `https_only=None` marks the cookie Secure when the request came over TLS. `settings` are
+    `max_lifetime`, `namespace` and those of `Cache`.
+    """
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        location: PathLike,
+        *,
+        session_cookie: str = "session",
+        max_age: Duration = _TWO_WEEKS,
+        path: str = "/",
+        same_site: Literal["lax", "strict", "none"] = "lax",
+        https_only: bool | None = None,
+        domain: str | None = None,
+        partitioned: bool = False,
+        idle_timeout: Duration = None,
+        user_key: str | Iterable[str] | None = "user_id",
+        **settings: Any,
+    ) -> None:
+        _require("session_cookie", session_cookie, _NAME, "letters, digits, '-' and '_'")
+        _require("path", path, _ATTRIBUTE, "ASCII without spaces or semicolons")
+        _require("same_site", same_site, re.compile("(?i)lax|strict|none"), "lax, strict or none")
+        self.app = app
+        self._name = session_cookie
+        self._https_only = https_only
+        self._attributes = f"Path={path}; HttpOnly; SameSite={same_site}"
+        if domain is not None:
+            _require("domain", domain, _ATTRIBUTE, "a host name")
+            self._attributes += f"; Domain={domain}"
+        if partitioned:
+            self._attributes += "; Partitioned"
+        cookie_seconds = seconds_of("max_age", max_age)
+        idle_seconds = min(cookie_seconds, seconds_of("idle_timeout", idle_timeout))
+        self._idle_seconds = _TWO_WEEKS if idle_seconds == math.inf else idle_seconds
+        self._max_age = (
+            "" if cookie_seconds == math.inf else f"Max-Age={math.ceil(cookie_seconds)}; "
+        )
+        self._user_keys = user_keys_of(user_key)
+        self._sessions = Sessions(location, **settings)
+        self._codec = ValueCodec(self._sessions.options)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] in ("http", "websocket"):
+            await self._serve(scope, receive, send)
+            return
+        if scope["type"] == "lifespan":
+            await self._start_up(receive, send)
+        await self.app(scope, receive, send)
+
+    async def _start_up(self, receive: Receive, send: Send) -> None:
+        """Open the cache, so that a bad location stops the server and not its first visitor."""
+        try:
+            await self._sessions.run(lambda _: None)
+        except SpillcacheError as error:
+            await receive()
+            await send({"type": "lifespan.startup.failed", "message": str(error)})
+            raise
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visit = Visit(self._codec, self._user_keys)
+        cookie = self._cookie_of(scope)
+        data = await self._sessions.run(lambda it: visit.load(it, cookie)) if cookie else {}
+        session = scope["session"] = Session(data, visit, self._sessions)
+        settled: Draft | None = None
+
+        def content() -> dict[str, Any]:
+            if (replacement := scope.get("session", session)) is not session:
+                kept = dict(replacement or {})
+                session.clear()
+                session.update(kept)
+                scope["session"] = session
+            return session._content()
+
+        async def save_late() -> None:
+            nonlocal settled
+            draft = visit.draft(content())
+            if visit.was_cleared or (draft != settled and visit.has_changed(draft)):
+                await self._sessions.run(lambda it: visit.save_late(it, draft, self._idle_seconds))
+                settled = draft
+
+        async def sending(message: Message) -> None:
+            nonlocal settled
+            if message["type"] in _WITH_HEADERS:
+                settled = visit.draft(content())
+                message = await self._with_cookie(message, scope, session, settled)
+            elif scope["type"] == "websocket":
+                await save_late()
+            await send(message)
+
+        try:
+            await self.app(scope, receive, sending)
+        except BaseException:
+            if scope["type"] == "websocket" and settled is not None:
+                await save_late()  # A disconnection is usually an exception.
+            elif visit.is_logout(content()):  # Of all that a failed request did, only this counts.
+                await self._sessions.run(visit.end)
+            raise
+        await save_late()
+
+    def _cookie_of(self, scope: Scope) -> str | None:
+        lines = [value.decode("latin-1") for name, value in scope["headers"] if name == b"cookie"]
+        return cookie_parser("; ".join(lines)).get(self._name) if lines else None
+
+    async def _with_cookie(
+        self, message: Message, scope: Scope, session: Session, draft: Draft
+    ) -> Message:
+        """Save the session, and give `message` the headers that follow from that."""
+        visit, cookie = session._visit, Cookie.LEAVE
+        if visit.has_changed(draft) or (session.accessed and visit.id):
+            cookie = await self._sessions.run(
+                lambda it: visit.save(it, draft, self._idle_seconds, renews=True)
+            )
+        elif not session.accessed:
+            return message
+        # A copy, since a response that is used again must not carry this visitor's cookie.
+        message = {**message, "headers": list(message.get("headers", ()))}
+        headers = MutableHeaders(scope=message)
+        varies = ",".join(headers.getlist("vary")).lower().replace(" ", "").split(",")
+        if "cookie" not in varies and "*" not in varies:
+            headers["vary"] = ", ".join([*headers.getlist("vary"), "Cookie"])
+        if cookie in (Cookie.SET, Cookie.DELETE):
+            value = f"{visit.id}; {self._max_age}" if cookie is Cookie.SET else f"; {_EXPIRED}; "
+            over_tls = scope.get("scheme") in ("https", "wss")
+            secure = (
+                "; Secure" if (over_tls if self._https_only is None else self._https_only) else ""
+            )
+            headers.append("set-cookie", f"{self._name}={value}{self._attributes}{secure}")
+        return message
+
+
+def _require(name: str, value: object, pattern: re.Pattern[str], remedy: str) -> None:
+    if not isinstance(value, str) or not pattern.fullmatch(value):
+        raise SettingError(f"{name} cannot be {value!r}: give {remedy}")

@@ -1,0 +1,194 @@
+"""The backend for `CACHES`."""
+
+import math
+import pickle
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from asgiref.sync import sync_to_async
+from django.conf import settings
+from django.core.cache.backends.base import DEFAULT_TIMEOUT, BaseCache
+from django.core.exceptions import ImproperlyConfigured
+
+from spillcache.cache import Cache
+from spillcache.encodings.errors import SettingError, UnsupportedType
+from spillcache.web import plain_calls
+from spillcache.web.django import configuration
+from spillcache.web.opener import Opener
+from spillcache.web.plain_calls import MISSING
+
+Result = TypeVar("Result")
+Call = Callable[[Cache], Result]
+
+# Under ASGI Django makes a backend for each request, so the handles are the process's.
+_openers: dict[Hashable, Opener] = {}
+
+
+class Unpicklable(UnsupportedType, pickle.PicklingError):
+    """What Django's own backends raise for such a value, and what spillcache does."""
+
+
+def new_opener(location: object, params: Mapping[str, Any]) -> Opener:
+    """Check an alias's settings. Its keys are in a namespace named for its `KEY_PREFIX`."""
+    named = {"allow_pickle": True, "secret": configuration.secrets()}
+    named |= configuration.lowered(params.get("OPTIONS", {}))
+    opener = Opener(location, ("django", str(params.get("KEY_PREFIX", ""))), named)
+    configuration.check_location(location, writes=not opener.options.readonly)
+    return opener
+
+
+class SpillCache(BaseCache):
+    """A cache in the directory `LOCATION`. `OPTIONS` are the settings of `spillcache.Cache`."""
+
+    def __init__(self, location: object, params: dict[str, Any]) -> None:
+        super().__init__(params)
+        self._location, self._params = location, params
+        self._found: Opener | None = None
+        # Without the app our checks never run, but one of Django's makes every backend.
+        if configuration.APP not in settings.INSTALLED_APPS:
+            self._opener()
+
+    def _opener(self) -> Opener:
+        if self._found is None:
+            options = self._params.get("OPTIONS")
+            name = (repr((self._location, options)), self.key_prefix, configuration.secrets())
+            if name not in _openers:
+                try:
+                    _openers[name] = new_opener(self._location, self._params)
+                except SettingError as error:
+                    raise ImproperlyConfigured(f"CACHES: {error}") from error
+            self._found = _openers[name]
+        return self._found
+
+    @property
+    def spillcache(self) -> Cache:
+        """This alias's namespace, for the calls that Django has no name for."""
+        return self._opener().cache()
+
+    def _expire(self, timeout: Any) -> Any:
+        timeout = self.default_timeout if timeout is DEFAULT_TIMEOUT else timeout
+        return math.inf if timeout is None else timeout
+
+    def _store(self, call: Call[Result]) -> Result:
+        try:
+            return call(self.spillcache)
+        except UnsupportedType as error:
+            if error.__cause__ is None:
+                raise
+            raise Unpicklable(str(error)) from error.__cause__
+
+    async def _astore(self, call: Call[Result]) -> Result:
+        try:
+            return await self._opener().run(call)
+        except UnsupportedType:  # Pickling a QuerySet runs its query, which the loop may not.
+            return await sync_to_async(self._store)(call)
+
+    def _adding(self, key: Any, value: Any, timeout: Any, version: int | None) -> Call[bool]:
+        key, expire = self.make_and_validate_key(key, version), self._expire(timeout)
+        return lambda cache: plain_calls.add(cache, key, value, expire)
+
+    def add(
+        self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> bool:
+        return self._store(self._adding(key, value, timeout, version))
+
+    async def aadd(
+        self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> bool:
+        return await self._astore(self._adding(key, value, timeout, version))
+
+    def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
+        return self.spillcache.get(self.make_and_validate_key(key, version), default)
+
+    async def aget(self, key: Any, default: Any = None, version: int | None = None) -> Any:
+        key = self.make_and_validate_key(key, version)
+        return await self._opener().run(lambda cache: cache.get(key, default))
+
+    def _setting(self, key: Any, value: Any, timeout: Any, version: int | None) -> Call[bool]:
+        key, expire = self.make_and_validate_key(key, version), self._expire(timeout)
+        return lambda cache: cache.set(key, value, expire)
+
+    def set(
+        self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> None:
+        self._store(self._setting(key, value, timeout, version))
+
+    async def aset(
+        self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> None:
+        await self._astore(self._setting(key, value, timeout, version))
+
+    def touch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
+        key = self.make_and_validate_key(key, version)
+        return self.spillcache.touch(key, self._expire(timeout))
+
+    async def atouch(
+        self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> bool:
+        key = self.make_and_validate_key(key, version)
+        return await self._opener().run(lambda cache: cache.touch(key, self._expire(timeout)))
+
+    def delete(self, key: Any, version: int | None = None) -> bool:
+        return self.spillcache.delete(self.make_and_validate_key(key, version))
+
+    async def adelete(self, key: Any, version: int | None = None) -> bool:
+        key = self.make_and_validate_key(key, version)
+        return await self._opener().run(lambda cache: cache.delete(key))
+
+    def _incrementing(self, key: Any, delta: int, version: int | None) -> Call[Any]:
+        stored_key = self.make_and_validate_key(key, version)
+
+        def increased(value: Any) -> Any:
+            if value is MISSING:
+                raise ValueError(f"Key {key!r} not found")
+            return value + delta
+
+        return lambda cache: cache.update_value(stored_key, increased, MISSING)
+
+    def incr(self, key: Any, delta: int = 1, version: int | None = None) -> Any:
+        """Add to a number, atomically. It keeps its expiry."""
+        return self._incrementing(key, delta, version)(self.spillcache)
+
+    async def aincr(self, key: Any, delta: int = 1, version: int | None = None) -> Any:
+        return await self._opener().run(self._incrementing(key, delta, version))
+
+    def _getting_many(self, keys: Iterable[Any], version: int | None) -> Call[dict[Any, Any]]:
+        given = {self.make_and_validate_key(key, version): key for key in keys}
+        return lambda cache: {given[key]: value for key, value in cache.get_many(given).items()}
+
+    def get_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
+        return self._getting_many(keys, version)(self.spillcache)
+
+    async def aget_many(self, keys: Iterable[Any], version: int | None = None) -> dict[Any, Any]:
+        return await self._opener().run(self._getting_many(keys, version))
+
+    def _setting_many(self, data: dict[Any, Any], timeout: Any, version: int | None) -> Call[None]:
+        values = {self.make_and_validate_key(key, version): value for key, value in data.items()}
+        return lambda cache: cache.set_many(values, self._expire(timeout))
+
+    def set_many(
+        self, data: dict[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> list[Any]:
+        """Store every value or raise, so the list of keys that failed is always empty."""
+        self._store(self._setting_many(data, timeout, version))
+        return []
+
+    async def aset_many(
+        self, data: dict[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
+    ) -> list[Any]:
+        await self._astore(self._setting_many(data, timeout, version))
+        return []
+
+    def delete_many(self, keys: Iterable[Any], version: int | None = None) -> None:
+        self.spillcache.delete_many([self.make_and_validate_key(key, version) for key in keys])
+
+    async def adelete_many(self, keys: Iterable[Any], version: int | None = None) -> None:
+        stored_keys = [self.make_and_validate_key(key, version) for key in keys]
+        await self._opener().run(lambda cache: cache.delete_many(stored_keys))
+
+    def clear(self) -> None:
+        """Remove the keys under this alias's `KEY_PREFIX`, and no others."""
+        self.spillcache.clear()
+
+    async def aclear(self) -> None:
+        await self._opener().run(Cache.clear, is_slow=True)

@@ -1,0 +1,71 @@
+"""System checks of the locations and options. They create and open nothing."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from django.conf import settings
+from django.core import checks
+from django.utils.module_loading import import_string
+
+from spillcache.base import directory_path
+from spillcache.encodings.errors import SettingError
+from spillcache.web.django import sessions
+from spillcache.web.django.backend import SpillCache, new_opener
+
+
+def _own_aliases() -> Iterator[tuple[str, dict[str, Any]]]:
+    for alias, params in settings.CACHES.items():
+        try:
+            backend = import_string(params["BACKEND"])
+        except (ImportError, KeyError):  # Django reports these.
+            continue
+        if isinstance(backend, type) and issubclass(backend, SpillCache):
+            yield alias, params
+
+
+def _if_relative(name: str, location: Any) -> Iterator[checks.CheckMessage]:
+    if not os.path.isabs(os.path.expanduser(location)):
+        yield checks.Warning(
+            f"{name} is a relative path, so each working directory has a cache of its own.",
+            hint="Give an absolute path.",
+            id="spillcache.W001",
+        )
+
+
+@checks.register(checks.Tags.caches)
+def check_caches(**_: Any) -> list[checks.CheckMessage]:
+    """Each alias has a usable location, and keys of its own."""
+    found: list[checks.CheckMessage] = []
+    owners: dict[tuple[str, str], str] = {}
+    for alias, params in _own_aliases():
+        location = params.get("LOCATION", "")
+        try:
+            new_opener(location, params)
+        except SettingError as error:
+            found.append(checks.Error(f"CACHES[{alias!r}]: {error}", id="spillcache.E001"))
+            continue
+        found += _if_relative(f"The LOCATION of CACHES[{alias!r}]", location)
+        owner = owners.setdefault((directory_path(location), params.get("KEY_PREFIX", "")), alias)
+        if owner != alias:
+            found.append(
+                checks.Warning(
+                    f"The caches {owner!r} and {alias!r} share their keys: clear() empties both.",
+                    hint="Give each its own KEY_PREFIX or LOCATION.",
+                    id="spillcache.W002",
+                )
+            )
+    return found
+
+
+@checks.register(checks.Tags.caches)
+def check_sessions(**_: Any) -> list[checks.CheckMessage]:
+    """The session engine has a usable location."""
+    name = "SESSION_SPILLCACHE_LOCATION"
+    if sessions.__name__ != settings.SESSION_ENGINE and not hasattr(settings, name):
+        return []
+    try:
+        sessions.new_sessions()
+    except SettingError as error:
+        return [checks.Error(f"{name}: {error}", id="spillcache.E002")]
+    return list(_if_relative(name, getattr(settings, name)))

@@ -1,0 +1,53 @@
+"""Django's settings as ours, and what can be wrong with a location."""
+
+import os
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+
+from spillcache.base import directory_path
+from spillcache.encodings.errors import SettingError
+
+APP = "spillcache.web.django"
+
+
+def lowered(options: object) -> dict[str, Any]:
+    """`OPTIONS` with its names in lower case. `CULL_FREQUENCY` has no counterpart."""
+    if not isinstance(options, Mapping):
+        raise SettingError(f"the options cannot be a {type(options).__name__}: give a dict")
+    named = {str(name).lower(): value for name, value in options.items()}
+    named.pop("cull_frequency", None)
+    return named
+
+
+def secrets() -> tuple[str | bytes, ...]:
+    """`SECRET_KEY` and its fallbacks, any of which may be lazy."""
+    keys = (settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)
+    return tuple(key if isinstance(key, bytes) else str(key) for key in keys)
+
+
+def check_location(location: object, writes: bool = True) -> None:
+    """Raise SettingError if this user could not keep a cache there. Nothing is created."""
+    path = Path(directory_path(location))
+    for name, public in _public_directories():
+        if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(public)):
+            raise SettingError(f"{path} is inside {name}, whose files are served: move it out")
+    nearest = next(it for it in (path, *path.parents) if os.path.exists(it))
+    if not nearest.is_dir():
+        raise SettingError(f"{nearest} is a file: give a directory")
+    if not os.access(nearest, os.X_OK | (os.W_OK if writes else os.R_OK)):
+        raise SettingError(
+            f"this user may not use {nearest}: create {path} and give it to the site's user"
+        )
+    if nearest == path and path.stat().st_mode & stat.S_IWOTH:
+        raise SettingError(f"every user may write to {path}: give a directory inside it")
+
+
+def _public_directories() -> list[tuple[str, str]]:
+    found = [(name, getattr(settings, name)) for name in ("MEDIA_ROOT", "STATIC_ROOT")]
+    for entry in settings.STATICFILES_DIRS:
+        found.append(("STATICFILES_DIRS", entry[1] if isinstance(entry, list | tuple) else entry))
+    return [(name, path) for name, path in found if path]

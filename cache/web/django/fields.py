@@ -1,0 +1,54 @@
+"""A session's values as `SESSION_SERIALIZER` encodes them, one key at a time."""
+
+import json
+from collections.abc import Hashable
+from typing import Any
+
+from django.core import signing
+
+from spillcache.encodings.errors import Unreadable
+from spillcache.web.tracking import FieldCodec
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
+
+
+class _Json:
+    def dumps(self, name: Hashable, value: object) -> bytes:
+        return _ENCODER.encode(value).encode()
+
+    def loads(self, name: Hashable, data: bytes) -> Any:
+        try:
+            return json.loads(data.decode())
+        except ValueError:
+            raise Unreadable("a field is not JSON") from None
+
+
+class _Signed:
+    """Any other serializer may run what it reads, so it gets only what `SECRET_KEY` has signed."""
+
+    def __init__(self, serializer: Any) -> None:
+        self._serializer = serializer
+        self._signer = signing.Signer(salt="spillcache.web.django.sessions")
+
+    def dumps(self, name: Hashable, value: object) -> bytes:
+        return self._signer.sign_object({name: value}, self._serializer).encode()
+
+    def loads(self, name: Hashable, data: bytes) -> Any:
+        try:
+            (value,) = self._signer.unsign_object(data.decode(), self._serializer).values()
+        except Exception as error:  # A serializer may raise anything.
+            raise Unreadable(f"a field does not load: {type(error).__name__}") from None
+        return value
+
+
+def codec_for(serializer: Any) -> FieldCodec:
+    """The codec for a class that `SESSION_SERIALIZER` names."""
+    return _Json() if serializer is signing.JSONSerializer else _Signed(serializer)
+
+
+def with_stored_names(data: dict[Any, Any], serializer: Any) -> dict[Any, Any]:
+    """`data` with its keys as the serializer gives them back: JSON makes "1" of 1."""
+    if all(type(name) is str for name in data):
+        return data
+    names = (next(iter(serializer().loads(serializer().dumps({name: 0})))) for name in data)
+    return dict(zip(names, data.values(), strict=True))

@@ -1,0 +1,110 @@
+"""Flask's `session`, kept in a cache."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from flask import Flask, Request, Response
+from flask.sessions import SecureCookieSession, SessionInterface, SessionMixin
+
+from spillcache.base import PathLike
+from spillcache.web.session_store import Duration, Sessions, seconds_of
+from spillcache.web.tracking import user_keys_of
+from spillcache.web.values import ValueCodec
+from spillcache.web.visits import Cookie, Visit
+
+# Flask and Flask-Login set these for visitors who have stored nothing.
+_BLANK = frozenset({"_permanent", "_fresh"})
+
+
+class SpillSession(SecureCookieSession):
+    """The dict behind `flask.session`. Changes inside its values are saved too."""
+
+    def __init__(self, data: dict[str, Any], visit: Visit) -> None:
+        super().__init__(data)
+        self._visit = visit
+        self.new = visit.id is None
+
+    @property
+    def sid(self) -> str | None:
+        """The cookie's value. None until the session has been stored."""
+        return self._visit.id
+
+    def clear(self) -> None:
+        """End the session, durably. Whatever is stored afterwards gets a new id."""
+        self._visit.was_cleared = True
+        super().clear()
+
+    def regenerate(self) -> None:
+        """Move the session to a new id with this response. A change of user does so unasked."""
+        self._visit.wants_new_id = self.modified = True
+
+
+class SpillSessionInterface(SessionInterface):
+    """Keeps sessions in the cache at `location`. Cookies follow the app's `SESSION_*` settings.
+
+    `user_key` names the session key, or the keys, that say who is logged in. `settings` are
+    `max_lifetime`, `namespace` and those of `Cache`.
+    """
+
+    def __init__(
+        self,
+        location: PathLike,
+        *,
+        idle_timeout: Duration = None,
+        user_key: str | Iterable[str] | None = ("_user_id", "user_id"),
+        **settings: Any,
+    ) -> None:
+        self._idle_seconds = seconds_of("idle_timeout", idle_timeout)
+        self._renews_on_use = idle_timeout is not None
+        self._user_keys = user_keys_of(user_key)
+        self._sessions = Sessions(location, **settings)
+        self._codec = ValueCodec(self._sessions.options)
+        self._sessions.backend()  # A bad location stops the app, and not its first visitor.
+
+    def delete_for_user(self, user_id: object) -> int:
+        """Log a user out everywhere. Returns how many sessions that ended."""
+        return self._sessions.backend().delete_for_user(str(user_id))
+
+    def regenerate(self, session: SpillSession) -> None:
+        """`session.regenerate()`, by Flask-Session's name for it."""
+        session.regenerate()
+
+    def get_cookie_samesite(self, app: Flask) -> str | None:
+        return super().get_cookie_samesite(app) or "Lax"
+
+    def open_session(self, app: Flask, request: Request) -> SpillSession:
+        visit = Visit(self._codec, self._user_keys, _BLANK)
+        cookie = request.cookies.get(self.get_cookie_name(app))
+        return SpillSession(visit.load(self._sessions.backend(), cookie) if cookie else {}, visit)
+
+    def save_session(self, app: Flask, session: SessionMixin, response: Response) -> None:
+        if not isinstance(session, SpillSession):  # Opening failed, and this is the error page.
+            return
+        was_accessed, visit = session.accessed, session._visit
+        wants_cookie = self.should_set_cookie(app, session)
+        cookie = visit.save(
+            self._sessions.backend(),
+            visit.draft(dict(session)),
+            min(self._idle_seconds, app.permanent_session_lifetime.total_seconds()),
+            renews=wants_cookie or (self._renews_on_use and was_accessed),
+        )
+        if cookie is Cookie.DELETE:
+            response.delete_cookie(self.get_cookie_name(app), **self._attributes(app))
+        elif visit.id and (cookie is Cookie.SET or (cookie is Cookie.CONFIRM and wants_cookie)):
+            expires = self.get_expiration_time(app, session)
+            response.set_cookie(
+                self.get_cookie_name(app), visit.id, expires=expires, **self._attributes(app)
+            )
+        elif not was_accessed:
+            return
+        response.vary.add("Cookie")
+
+    def _attributes(self, app: Flask) -> dict[str, Any]:
+        return {
+            "domain": self.get_cookie_domain(app),
+            "path": self.get_cookie_path(app),
+            "httponly": self.get_cookie_httponly(app),
+            "secure": self.get_cookie_secure(app),
+            "samesite": self.get_cookie_samesite(app),
+            "partitioned": self.get_cookie_partitioned(app),
+        }

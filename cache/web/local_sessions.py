@@ -1,0 +1,185 @@
+"""Sessions in a local cache.
+
+A session is a hash, with a field for each of its keys and a header under the field None. The set
+`("user", id)` lists a user's sessions, and a session that it does not list counts as ended. So
+losing that set, to eviction or damage, can log a user out but cannot hide a session from
+`delete_for_user`.
+"""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from spillcache.cache import Cache
+from spillcache.engine import EVICTION_CAUSES
+from spillcache.tiers.log import logger
+from spillcache.web.session_backend import Change, Record
+
+_HEADER = None
+_MEMBERS_CHECKED = 3  # At each login. About a third of a user's set can then be ended sessions.
+_RENEWAL_SHARE, _LONGEST_RENEWAL_SECONDS = 0.01, 60.0
+_WARNING_INTERVAL_SECONDS = 60.0
+
+
+class _Header(NamedTuple):
+    born: float
+    """The Unix time of the session's start, or of its latest login."""
+    idle_seconds: float
+    user: str | None
+
+
+class EvictionWatch:
+    """Warns, once a minute at most, while a cache that holds sessions is evicting."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] | None = None
+        self._quiet_until = 0.0
+
+    def check(self, cache: Cache) -> None:
+        if time.monotonic() < self._quiet_until:
+            return
+        region = cache._store().region
+        counts = {limit: region.mark(mark) for mark, limit in EVICTION_CAUSES.items()}
+        before, self._counts = self._counts or counts, counts
+        for limit, count in counts.items():
+            if count > before[limit]:
+                self._quiet_until = time.monotonic() + _WARNING_INTERVAL_SECONDS
+                logger().warning(
+                    "%s holds sessions and has evicted %d more keys, which can log users out; "
+                    "raise %s",
+                    cache.directory,
+                    count - before[limit],
+                    limit,
+                )
+
+
+class LocalSessions:
+    """A `Backend`. On an impatient handle, a call that would wait raises before it writes."""
+
+    def __init__(
+        self, cache: Cache, max_seconds: float, clock: Callable[[], float], watch: EvictionWatch
+    ) -> None:
+        self._cache = cache
+        self._max_seconds = max_seconds
+        self._clock = clock
+        self._watch = watch
+
+    def _seconds_left(self, header: _Header) -> float:
+        return min(header.idle_seconds, header.born + self._max_seconds - self._clock())
+
+    def _live(self, key: str, stored: list[object] | None) -> _Header | None:
+        if stored is None:
+            return None
+        header = _Header._make(stored)
+        is_listed = header.user is None or self._cache.sismember(("user", header.user), key)
+        return header if is_listed and self._seconds_left(header) > 0 else None
+
+    def _header(self, key: str) -> _Header | None:
+        return self._live(key, self._cache.hget(key, _HEADER))
+
+    def load(self, key: str) -> Record | None:
+        fields = self._cache.hgetall(key)
+        header = self._live(key, fields.pop(_HEADER, None))
+        return header and Record(fields, header.user, header.idle_seconds)
+
+    def create(self, key: str, record: Record) -> bool:
+        header = _Header(self._clock(), record.idle_seconds, record.user)
+        self._watch.check(self._cache)
+        with self._cache.transact():
+            if key in self._cache:
+                return False
+            self._cache.hset(key, mapping={**record.fields, _HEADER: list(header)})
+            self._enlist(key, header.user)
+            self._restart(key, header)
+        return True
+
+    def update(self, key: str, change: Change) -> float | None:
+        if change.is_durable:
+            self._cache._caller.may_block()
+        self._watch.check(self._cache)
+        with self._cache.transact():
+            header = self._header(key)
+            idle_seconds = None if header is None else self._apply(key, header, change)
+        if change.is_durable:
+            self._cache.sync()
+        return idle_seconds
+
+    def _apply(self, key: str, old: _Header, change: Change) -> float:
+        cache, header, target = self._cache, old, change.new_key or key
+        if change.sets_user:
+            header = header._replace(born=self._clock(), user=change.user)
+        if change.idle_seconds is not None:
+            header = header._replace(idle_seconds=change.idle_seconds)
+        if change.replaces:
+            cache.delete(key)
+        elif target != key:
+            cache.rename(key, target)
+        written = change.written
+        if header != old or change.replaces:
+            cache.hset(target, mapping={**written, _HEADER: list(header)})
+        elif written:
+            cache.hset(target, mapping=written)
+        if change.removed:
+            cache.hdel(target, *change.removed)
+        if change.blank is not None and {*cache.hkeys(target)} <= {_HEADER, *change.blank}:
+            header = header._replace(idle_seconds=0)
+        if target != key or header.user != old.user:
+            self._strike(key, old.user)
+            self._enlist(target, header.user)
+        self._restart(target, header)
+        return header.idle_seconds
+
+    def _enlist(self, key: str, user: str | None) -> None:
+        if user is not None:
+            cache, index = self._cache, ("user", user)
+            sampled = cache.srandmember(index, _MEMBERS_CHECKED)
+            cache.sadd(index, key)
+            if ended := [other for other in sampled if other not in cache]:
+                cache.srem(index, *ended)
+            if not sampled:
+                cache.touch(index, _LONGEST_RENEWAL_SECONDS)  # `_restart` only lengthens it
+
+    def _strike(self, key: str, user: str | None) -> None:
+        if user is not None:
+            self._cache.srem(("user", user), key)
+
+    def _restart(self, key: str, header: _Header) -> None:
+        seconds = self._seconds_left(header)
+        self._cache.touch(key, seconds)
+        if seconds <= 0:
+            self._strike(key, header.user)
+        elif header.user is not None:
+            index = ("user", header.user)
+            # It must outlive the session. The margin spares most saves this write.
+            if (self._cache.ttl(index) or 0) < seconds + _LONGEST_RENEWAL_SECONDS:
+                self._cache.touch(index, seconds + 2 * _LONGEST_RENEWAL_SECONDS)
+
+    def renew(self, key: str) -> bool | None:
+        header, left = self._header(key), self._cache.ttl(key)
+        if header is None or left is None:
+            return None
+        worthwhile = min(header.idle_seconds * _RENEWAL_SHARE, _LONGEST_RENEWAL_SECONDS)
+        if self._seconds_left(header) - left < worthwhile:
+            return False
+        return None if self.update(key, Change({})) is None else True
+
+    def delete(self, key: str) -> None:
+        self._cache._caller.may_block()
+        with self._cache.transact():
+            if (stored := self._cache.hget(key, _HEADER)) is not None:
+                self._strike(key, _Header._make(stored).user)
+            self._cache.delete(key)
+        self._cache.sync()  # Even if it was gone: what removed it may not be on the device yet.
+
+    def delete_for_user(self, user: str) -> int:
+        cache, index = self._cache, ("user", user)
+        cache._caller.may_block()
+        with cache.transact():
+            count = cache.delete_many(cache.smembers(index))
+            cache.delete(index)
+        cache.sync()
+        return count
+
+    def clear_expired(self) -> None:
+        self._cache._caller.may_block()
+        self._cache.compact()

@@ -1,0 +1,41 @@
+"""A cache that is opened on first use, from blocking code or from an event loop."""
+
+import asyncio
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar
+
+from spillcache.base import directory_path
+from spillcache.cache import Cache
+from spillcache.loop_runner import LoopRunner
+from spillcache.settings import split
+
+Result = TypeVar("Result")
+
+
+class Opener:
+    """One namespace of a cache. Making it checks the settings, and touches no file."""
+
+    def __init__(self, location: object, namespace: Hashable, settings: Mapping[str, Any]) -> None:
+        self.directory = directory_path(location)
+        self.options = split(settings)[1]
+        self._namespace = namespace
+        self._settings = dict(settings)
+        self._runner: LoopRunner | None = None
+
+    def _open(self) -> LoopRunner:
+        # No lock, which a fork could copy held: of two threads' handles, one is merely dropped.
+        if self._runner is None:
+            cache = Cache(self.directory, **self._settings).namespace(self._namespace)
+            cache._store()
+            self._runner = LoopRunner(cache)
+        return self._runner
+
+    def cache(self) -> Cache:
+        """The handle for code that may block."""
+        cache: Cache = (self._runner or self._open()).cache
+        return cache
+
+    async def run(self, call: Callable[[Cache], Result], is_slow: bool = False) -> Result:
+        """Make a call on the loop if it need not wait, or else again from its start in a thread."""
+        runner = self._runner or await asyncio.to_thread(self._open)
+        return await (runner.run_slow if is_slow else runner.run)(call)

@@ -1,0 +1,58 @@
+"""All that the session layer asks of a store."""
+
+from collections.abc import Collection, Hashable, Mapping
+from typing import NamedTuple, Protocol
+
+Fields = Mapping[Hashable, bytes]
+
+
+class Record(NamedTuple):
+    """A stored session."""
+
+    fields: Fields
+    user: str | None
+    idle_seconds: float
+    """How long it lives after a save or a renewal. Zero or less: it has ended."""
+
+
+class Change(NamedTuple):
+    """What one request did to a session. Whatever it does not name stays as it is stored."""
+
+    written: Fields
+    removed: Collection[Hashable] = ()
+    idle_seconds: float | None = None
+    sets_user: bool = False
+    user: str | None = None
+    new_key: str | None = None
+    """Move the session there."""
+    replaces: bool = False
+    """Keep no field but those written."""
+    blank: Collection[Hashable] | None = None
+    """End the session if it is left with no fields but these."""
+    is_durable: bool = False
+    """Return only when a power cut cannot undo it."""
+
+
+class Backend(Protocol):
+    """Sessions by their stored keys. Each call is atomic; one that fails raises."""
+
+    def load(self, key: str) -> Record | None:
+        """The session, if it is live."""
+
+    def create(self, key: str, record: Record) -> bool:
+        """Store a new session. False if the key is taken."""
+
+    def update(self, key: str, change: Change) -> float | None:
+        """Change a session and restart its idle time, which is returned. None if it is gone."""
+
+    def renew(self, key: str) -> bool | None:
+        """Restart the idle time. False if it has hardly begun, and None if the session is gone."""
+
+    def delete(self, key: str) -> None:
+        """End a session, durably."""
+
+    def delete_for_user(self, user: str) -> int:
+        """End every session of a user, durably. Returns how many there were."""
+
+    def clear_expired(self) -> None:
+        """Give back the space of the sessions that have ended."""
