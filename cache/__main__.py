@@ -1,0 +1,8 @@
+"""`python -m spillcache`."""
+
+import sys
+
+from spillcache.tools.main import main
+
+if __name__ == "__main__":
+    sys.exit(main())
