@@ -212,6 +212,16 @@ COMMANDS = {
         ["--dry-run", ""],
     ),
     "compact": Command("changing.compact", "give back the room of dead values", [], [""]),
+    "migrate": Command(
+        "migrating.migrate",
+        "copy a directory that diskcache wrote into a cache; the source is only read",
+        [
+            _argument("target", help="the cache to copy into, which is created if need be"),
+            _switch("--allow-pickle", help="load the source's pickles, which can run any code"),
+            _SET,
+        ],
+        ["/var/cache/shop-new", "/var/cache/shop-new --allow-pickle --set ram_limit=1GiB"],
+    ),
 }
 
 _EPILOG = """\

@@ -1,0 +1,41 @@
+"""`migrate`."""
+
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+from spillcache.compat.diskcache.migration import migrate as copy_diskcache
+from spillcache.compat.diskcache.source import caches_in
+from spillcache.tools import output
+from spillcache.tools.assignments import parse_settings
+from spillcache.tools.outcome import DAMAGE, FINE, Failure
+
+_NOTES = {
+    "still_pickled": "of them are pickles, which a Cache reads only with allow_pickle=True",
+    "expired": "had expired",
+    "pickled_keys": "were left out because their keys are pickles; --allow-pickle copies them",
+    "failed": "could not be copied",
+    "evicted": "were evicted by the limits",
+}
+
+
+def migrate(options: Namespace) -> int:
+    """Copy a diskcache directory. Only one of the two can be that, so either order will do."""
+    source, target = (Path(it).expanduser() for it in (options.directory, options.target))
+    if target.is_dir() and caches_in(target) and not (source.is_dir() and caches_in(source)):
+        source, target = target, source
+    if not source.is_dir():
+        raise Failure(f"{source} is not a directory; name the one that diskcache wrote")
+    settings = parse_settings(options.set)
+    with output.progress("Copying") as advance:
+        done = copy_diskcache(
+            source, target, allow_pickle=options.allow_pickle, progress=advance, **settings
+        )
+    if options.json:
+        output.print_json(asdict(done))
+    else:
+        output.line(f"Copied {done.copied:,} of {output.counted(done.total, 'key')} to {target}.")
+        for field, note in _NOTES.items():
+            if number := getattr(done, field):
+                output.line(f"  {number:,} {note}")
+    return DAMAGE if done.failed else FINE
