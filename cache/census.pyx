@@ -13,6 +13,10 @@ from spillcache.store cimport Store
 from spillcache.tiers.heap cimport block_size
 from spillcache.transaction cimport Reading
 
+from spillcache.tiers.flash import locator_of
+from spillcache.tiers.interruptions import Broken
+from spillcache.tiers.streams import RecordReader
+
 
 cdef class Glance(Reading):
     """A reading that leaves no use behind, on a key or on a collection's parts."""
@@ -23,6 +27,17 @@ cdef class Glance(Reading):
 
     cdef Entry stored(self, bytes key, bint is_use):
         return lookup.read(self.store, self.caller, key, False)
+
+    cpdef bytes value(self, bytes key, Entry entry):
+        """Never through a mapping, or a pass over all values would map the whole flash log."""
+        if entry.value is not None:
+            return entry.value
+        file = self.store.flash.file(entry.locator.segment)
+        if file is not None and entry.locator.size <= file.size():
+            record = RecordReader(file, self.store.region.seed, key, locator_of(entry))
+            if record.is_intact:
+                return b"".join(record.blocks())
+        raise Broken(key)
 
     def is_consistent(self):
         """Whether the collections that were read are as they were then."""

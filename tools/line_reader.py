@@ -64,4 +64,8 @@ def parse(line: str) -> Any:
         remedy = "write one whole object on each line, with straight double quotes"
         if stripped in ("[", "{"):
             remedy = "write one whole object on each line, as `jq -c` does"
+        elif stripped.startswith(("#", "//", "```")):
+            remedy = "JSON has no comments or fences, so remove the line"
+        elif stripped[: error.pos + 1].rstrip("]} ").endswith(","):
+            remedy = "remove the comma that nothing follows"
         raise ValueError(f"it is not JSON at column {column} ({error.msg}); {remedy}") from None

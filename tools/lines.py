@@ -69,7 +69,7 @@ def load(line: Json, now_ms: int) -> tuple[Name, Content]:
     tag = None if line.get("tag") is None else _load_name(line["tag"])
     if tag and len(tag) > _MAX_TAG_SIZE:
         raise ValueError(f"a tag may take {_MAX_TAG_SIZE:,} bytes, and this one {len(tag):,}")
-    type_name = "value" if line.get("type") is None else line["type"]
+    type_name = "value" if line.get("type") is None else str(line["type"]).strip().lower()
     content = Content(type_name, _load_items(type_name, line), _load_expiry(line, now_ms), tag)
     return Name(namespace, notation.load_key(line["key"])), content
 

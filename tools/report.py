@@ -130,7 +130,10 @@ def render(found: Document, has_damage: bool) -> str:
     facts = "".join(f"<dt>{name}</dt><dd>{_text(it)}</dd>" for name, it in info.headline(overview))
     charts = [
         _chart("Prefixes", [_bar(it["group"], it) for it in found["prefixes"]]),
-        _chart("Tiers", [_bar(f"{it['type']}, {it['encoding']}", it) for it in overview["groups"]]),
+        _chart(
+            "Tiers",
+            [_bar("{tier}: {type}, {encoding}".format(**it), it) for it in overview["groups"]],
+        ),
         _chart("Sizes", [_bar(it["group"], it) for it in found["sizes"]]),
         _chart("Expiry", [_bar(it["group"], it) for it in found["expiry"]]),
         _chart("Largest keys", [_bar(it["key"], it) for it in found["largest"]]),

@@ -84,6 +84,8 @@ def import_(options: Namespace) -> None:
     with tempfile.TemporaryFile() as file:
         spool = _Spool(file)
         _check_lines(options, spool)
+        if not spool.count:
+            output.complain("the file has no lines; if it is an export, check that it finished")
         with Cache(options.directory, timeout=options.timeout, **settings) as cache:
             _require_fit(spool, cache.settings)
             evictions = cache.stats().evictions

@@ -6,7 +6,9 @@ import enum
 import gzip
 import math
 import pathlib
+import re
 import subprocess
+import sys
 import uuid
 import zoneinfo
 from decimal import Decimal
@@ -138,6 +140,9 @@ def test_lines_are_taken_as_people_save_them(run, path, tmp_path, form):
 BAD = {
     b'{"key": "a", "value": 1': "not JSON",
     b'{"key": "a"}': '"value" is missing',
+    b'{"key": "a", "value": 1,}': "comma",
+    b'{"key": "a", "value": 1},': "comma",
+    b"# a note": "comments",
     b"[1]": "one object",
     b'{"key": "a", "value": 1, "ttl": 5}': "'ttl' is not a field",
     b'{"key": "a", "key": "b", "value": 1}': "twice",
@@ -184,6 +189,20 @@ def test_a_bad_file_creates_no_cache_and_touches_none(run, path, tmp_path):
     run("get", path, "é")
 
 
+def test_an_empty_file_is_pointed_out(run, path, tmp_path):
+    (tmp_path / "in").touch()
+    assert "no lines" in run("import", path, tmp_path / "in").error
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_export_maps_no_flash_pages(run, path, open_cache):
+    make(path)
+    open_cache(readonly=True)  # keeps the segments open after the command
+    run("export", path)
+    maps = pathlib.Path("/proc/self/smaps").read_text()
+    assert set(re.findall(rf"{path}/\S+flash\n.*?\nRss: +(\d+)", maps, re.DOTALL)) == {"0"}
+
+
 def numbered(file, count):
     file.write_text("".join(f'{{"key": {n}, "value": "{n:100}"}}\n' for n in range(count)))
     return file
@@ -210,7 +229,7 @@ def test_more_than_fits_is_evicted_and_that_is_said(run, path, tmp_path):
 def test_import_replaces_other_types_and_skips_what_has_expired(run, path):
     make(path)
     lines = (
-        '{"key": "big", "type": "list", "value": [1], "tag": "t"}\n'
+        '{"key": "big", "type": "List", "value": [1], "tag": "t"}\n'
         '{"key": "small", "value": 1, "expires_at": "2001-01-01T00:00:00Z"}\n'
     )
     done = subprocess.run(
