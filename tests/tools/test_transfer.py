@@ -3,6 +3,7 @@
 import collections
 import datetime as dt
 import enum
+import gc
 import gzip
 import math
 import pathlib
@@ -197,6 +198,7 @@ def test_an_empty_file_is_pointed_out(run, path, tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_export_maps_no_flash_pages(run, path, open_cache):
     make(path)
+    gc.collect()  # the writer's mappings
     open_cache(readonly=True)  # keeps the segments open after the command
     run("export", path)
     maps = pathlib.Path("/proc/self/smaps").read_text()
