@@ -38,7 +38,9 @@ def fit_limits(Writer writer not None, uint64_t steps, uint64_t now_ms):
             eviction.fit_hints(writer.region)
             compactor.trim(writer.region)
             is_over = room.capped_keys(header) > header.config.max_entries
-            if not (is_over or room.is_short(writer, 1, 0)) or not header.books.entries:
+            # Not down to the writers' slack: a full cache must reopen with all its keys.
+            is_over |= HEAP_START + header.books.live_bytes > header.heap_limit
+            if not is_over or not header.books.entries:
                 break
             room.free_some(writer, 1, now_ms, None)
             compactor.shrink_index(writer.region, 1)

@@ -166,8 +166,10 @@ def take_snapshot(storage: Storage, timeout: float) -> None:
         for stale in directory.ids("partial"):
             directory.remove(file_name("partial", stale))
     try:
-        rotate(storage, timeout)
-        reserve.spend(directory)
+        # With the duty under which writers refill the reserve, which must now stay empty.
+        with storage.duties.claim(Duty.JOURNAL, timeout):
+            rotate(storage, timeout)
+            reserve.spend(directory)
         base, start = storage.writer.journal_extent(timeout)
         try:
             size = write_partial(storage, start, timeout)

@@ -29,12 +29,22 @@ def kernel_bytes(cache):
     return int(row["rss"]) + int(row["swap"])
 
 
-def file_bytes(directory):
-    """The sizes of the flash log and of the whole directory."""
+def listing(directory):
     sizes = {}
     for entry in os.scandir(directory):
         with suppress(FileNotFoundError):
             sizes[entry.name] = entry.stat().st_size
+    return sizes
+
+
+def file_bytes(directory):
+    """The sizes of the flash log and of the whole directory, at one instant.
+
+    While upkeep runs, one listing can count a file and also the one that replaced it.
+    """
+    sizes = listing(directory)
+    while sizes != (again := listing(directory)):
+        sizes = again
     return sum(size for name, size in sizes.items() if name.endswith("flash")), sum(sizes.values())
 
 
