@@ -7,6 +7,7 @@ and list it here. The first line of that function's docstring is the section's h
 from benchmarks.findings import Section
 from benchmarks.sections import (
     batch,
+    command,
     compat,
     data_types,
     hit_ratio,
@@ -39,4 +40,5 @@ SECTIONS: dict[str, Section] = {
     "survival": survival.run,
     "startup": startup.run,
     "scaling": scaling.run,
+    "command": command.run,
 }
