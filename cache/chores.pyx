@@ -28,6 +28,16 @@ def tidy(Writer writer not None, uint64_t steps, uint64_t now_ms):
     return more
 
 
+def passes_limits(Writer writer not None, uint64_t amount, uint64_t now_ms):
+    """Whether a limit calls for eviction. The writers' slack does not: it varies with a restart."""
+    cdef Header* header = writer.header
+    return (
+        room.capped_keys(header) > header.config.max_entries
+        or HEAP_START + header.books.live_bytes > header.heap_limit
+        or writer.region.resident() > header.config.ram_limit
+    )
+
+
 def fit_limits(Writer writer not None, uint64_t steps, uint64_t now_ms):
     """Evict and compact towards limits that were lowered. True if more is due."""
     cdef Header* header = writer.header
@@ -38,9 +48,7 @@ def fit_limits(Writer writer not None, uint64_t steps, uint64_t now_ms):
             eviction.fit_hints(writer.region)
             compactor.trim(writer.region)
             is_over = room.capped_keys(header) > header.config.max_entries
-            # Not down to the writers' slack: a full cache must reopen with all its keys.
-            is_over |= HEAP_START + header.books.live_bytes > header.heap_limit
-            if not is_over or not header.books.entries:
+            if not (is_over or room.is_short(writer, 1, 0)) or not header.books.entries:
                 break
             room.free_some(writer, 1, now_ms, None)
             compactor.shrink_index(writer.region, 1)

@@ -160,10 +160,12 @@ class Engine:
 
     def fit_limits(self, caller: Caller) -> None:
         """Evict down to limits that may have been lowered, as far as the policy allows."""
-        while self.store.maintain(caller, chores.fit_limits, STEPS_AT_ONCE):
+        evicts = self.store.maintain(caller, chores.passes_limits)
+        while evicts and self.store.maintain(caller, chores.fit_limits, STEPS_AT_ONCE):
             self.storage.commit_if_due(caller.timeout)
         FlashSpace(self.storage, self.store, caller).fit_limit()
-        if rotation.is_over_share(self.storage):
+        # Replaying the old files would take the RAM of the old limit.
+        if evicts or rotation.is_over_share(self.storage):
             self.snapshot(caller)
         self.store.report_limits()
 
