@@ -4,12 +4,13 @@ import json
 import pickletools
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 from spillcache.encodings.values import Kind
-from spillcache.tools import contents, lines, listing, names, notation, output
+from spillcache.tools import contents, lines, listing, names, notation, output, sessions
 from spillcache.tools.contents import Content
 from spillcache.tools.inspector import Inspector, within
 from spillcache.tools.names import Name
@@ -25,7 +26,10 @@ _CUT = "... cut short; --json and --raw give it all"
 def get(options: Namespace) -> int:
     """Print a key's value. Damage elsewhere in the cache does not change the status."""
     namespace = names.parse_all(options.namespace, options.literal)
-    name = Name(namespace, names.parse(options.key, options.literal))
+    if options.session:
+        name = sessions.name_for(options.key, namespace)
+    else:
+        name = Name(namespace, names.parse(options.key, options.literal))
     with Inspector(options) as inspector:
         key = within(inspector.cache, name.namespace)._key(name.key)
         footprint = inspector.glance().footprint(key)
@@ -35,15 +39,16 @@ def get(options: Namespace) -> int:
             raise Failure(_absence(inspector, name, key), status)
     about = listing.described(name, footprint, now_ms)
     about["ttl"] = (content.expires_ms - now_ms) / 1000 if content.expires_ms else None
+    dump = sessions.dump if options.session and content.type == "hash" else lines.dump_items
     if options.raw:
         if content.type != "value":
             raise Failure(f"{name} holds a {content.type}, which has no raw bytes; use --json")
         sys.stdout.buffer.write(notation.expanded(content.items[0])[1])
     elif options.json:
-        output.print_json(about | {"value": lines.dump_items(content)})
+        output.print_json(about | {"value": dump(content)})
     else:
         _print_about(name, content, about)
-        _print_value(content)
+        _print_value(content, dump)
     return FINE
 
 
@@ -77,7 +82,7 @@ def _print_about(name: Name, content: Content, about: dict[str, Any]) -> None:
     output.line()
 
 
-def _print_value(content: Content) -> None:
+def _print_value(content: Content, dump: Callable[[Content], Any]) -> None:
     kind, payload = notation.expanded(content.items[0]) if content.type == "value" else (-1, b"")
     is_cut = False
     if kind in (Kind.PICKLE, Kind.SIGNED_PICKLE):
@@ -87,7 +92,7 @@ def _print_value(content: Content) -> None:
         text = start.decode(errors="backslashreplace") if kind == Kind.STR else repr(start)
         shown = text.split("\n")
     else:
-        shown = json.dumps(lines.dump_items(content), indent=2, ensure_ascii=False).split("\n")
+        shown = json.dumps(dump(content), indent=2, ensure_ascii=False).split("\n")
     for text in shown[:_SHOWN_LINES]:
         output.line(text[: 4 * _SHOWN_BYTES + 3])
         is_cut |= len(text) > 4 * _SHOWN_BYTES + 3

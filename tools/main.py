@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
-from spillcache.encodings.errors import Damaged, SpillcacheError
+from spillcache.encodings.errors import Damaged, SpillcacheError, Unreadable
 from spillcache.tiers.log import logger
 from spillcache.tools import output
 from spillcache.tools.outcome import DAMAGE, FINE, INTERRUPTED, WRONG_USAGE, Failure
@@ -34,13 +34,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Failure as failure:
         output.complain(str(failure))
         return failure.status
-    except (SpillcacheError, OSError) as error:
+    except (SpillcacheError, OSError, Unreadable) as error:
         output.complain(_explained(error))
         try:
             sys.stdout.flush()
         except OSError:
             _discard_output()
-        is_damage = isinstance(error, Damaged) or getattr(error, "errno", 0) == errno.EIO
+        is_damage = (
+            isinstance(error, Damaged | Unreadable) or getattr(error, "errno", 0) == errno.EIO
+        )
         return DAMAGE if is_damage else WRONG_USAGE
     finally:
         logger().removeHandler(log)

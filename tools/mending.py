@@ -1,11 +1,13 @@
 """`verify` and `repair`. Both go by the engine's own check, and its recovery does the mending."""
 
+import sys
 from argparse import Namespace
 from typing import Any
 
 from spillcache import integrity
 from spillcache.cache import Cache
 from spillcache.integrity import Finding
+from spillcache.tiers.file import file_name
 from spillcache.tools import contents, names, notation, output
 from spillcache.tools.inspector import existing, open_for_writing, within
 from spillcache.tools.outcome import DAMAGE, FINE
@@ -63,18 +65,32 @@ def verify(options: Namespace) -> int:
     return DAMAGE if findings else FINE
 
 
+def _mend(cache: Cache, findings: list[Finding]) -> None:
+    """Do what the open has not. It runs no recovery if it joins a RAM tier, or reuses a file's."""
+    for name in (names.flattened(key) for it in findings for key in it.keys):
+        # The read drops the key only if it is still damaged, so a newer value stays.
+        cache._read(contents.read, within(cache, name.namespace)._key(name.key))
+    engine = cache._engine()
+    headless = {it.file for it in findings if it.offset == 0}
+    for segment in engine.storage.flash.segments():
+        file_of_segment = file_name("flash", segment.number)
+        if file_of_segment in headless and (file := engine.storage.directory.open(file_of_segment)):
+            file.write(0, engine.storage.header(segment.number))
+            file.sync()
+    cache.compact()  # for its snapshot, and for damage in expired keys and dropped collections
+    cache.sync()
+
+
 def repair(options: Namespace) -> int:
     """Drop what is damaged, and leave sound files. A sound cache is not touched."""
     is_live, findings = _is_live(options), _check(options)
     remaining, kept = findings, None
+    if not options.json:  # now, since a repair that is stopped may have dropped them already
+        _print(findings)
+        sys.stdout.flush()
     if findings and not options.dry_run:
         with open_for_writing(options) as cache, output.progress("Repairing"):
-            for name in (names.flattened(key) for it in findings for key in it.keys):
-                # The read drops the key only if it is still damaged, so a newer value stays.
-                cache._read(contents.read, within(cache, name.namespace)._key(name.key))
-            if is_live:  # no recovery has run, and the RAM tier has all that the files lost
-                cache._engine().snapshot(cache._caller)
-            cache.sync()
+            _mend(cache, findings)
             kept = cache.stats().keys
         remaining = _check(options)
     if options.json:
@@ -89,7 +105,6 @@ def repair(options: Namespace) -> int:
     elif not findings:
         output.line("No damage found, and nothing changed.")
     else:
-        _print(findings)
         _print_verdict(kept, remaining, is_live)
     return DAMAGE if remaining else FINE
 

@@ -96,8 +96,13 @@ COMMANDS = {
     "get": Command(
         "getting.get",
         "one key's value, and how it is stored",
-        [_argument("key"), *_NAMING, _switch("--raw", help="only the value's bytes")],
-        ["user:1", "--literal \"('page', 7)\"", "logo --raw > logo.png"],
+        [
+            _argument("key"),
+            *_NAMING,
+            _switch("--raw", help="only the value's bytes"),
+            _switch("--session", help="the key is the value of a session's cookie"),
+        ],
+        ["user:1", "--literal \"('page', 7)\"", "logo --raw > logo.png", "--session COOKIE_VALUE"],
     ),
     "top": Command(
         "listing.top",

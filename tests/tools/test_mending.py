@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import signal
+from contextlib import nullcontext
 
 import pytest
 
@@ -36,6 +37,14 @@ def test_a_bad_value_is_named_and_dropped(run, path, marker, key):
     before = files_of(path)
     assert "nothing changed" in run("repair", path).text
     assert files_of(path) == before
+
+
+def test_damage_in_an_expired_value_is_repaired(run, path, clock):
+    with Cache(path, clock=clock) as cache:  # which is years behind
+        cache.set("old", page(1), expire=60)
+    spoil(path, "*.flash", page(1))
+    assert "old" in run("repair", path).text
+    run("verify", path)
 
 
 def test_a_bad_size_hides_no_later_damage(run, path):
@@ -75,6 +84,18 @@ def test_repair_keeps_all_that_can_be_read(run, path, kind):
     assert run("repair", path, "--json").json["keys_kept"] == len(readable) > 5
     run("verify", path)
     assert sorted(run("export", path).raw.splitlines()) == readable
+
+
+@pytest.mark.parametrize("is_live", [True, False], ids=["live", "RAM file"])
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_repair_mends_files_that_no_recovery_reads(run, path, kind, is_live):
+    make(path, ram_backing="auto" if is_live else "file", ram_limit="2MiB")
+    with application(path) if is_live else nullcontext():
+        DAMAGE[kind](path)
+        run("verify", path, status=3)
+        kept = run("repair", path, "--json").json["keys_kept"]
+    run("verify", path)
+    assert len(run("export", path).raw.splitlines()) == kept > 5
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

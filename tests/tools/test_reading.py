@@ -9,6 +9,10 @@ from html.parser import HTMLParser
 import pytest
 
 from spillcache import Cache
+from spillcache.web.session_backend import Record
+from spillcache.web.session_ids import stored_key
+from spillcache.web.session_store import Sessions
+from spillcache.web.values import ValueCodec
 from tests.tools.support import READING, Point, application, files_of, fill, make, page, spoil
 
 
@@ -176,6 +180,17 @@ def test_watch_shows_rates(run, path):
     assert len(rows) == 3
     hits, misses = (sum(it[f"{name}_per_second"] for it in rows) for name in ("hits", "misses"))
     assert hits > 0 and misses > 0 and not any(it["evictions_per_second"] for it in rows)
+
+
+def test_a_session_is_found_by_its_cookie(run, path):
+    sessions = Sessions(path)
+    fields = {"cart": ValueCodec(sessions.options).dumps("cart", (1, 2)), "django": b'{"a": 1}'}
+    sessions.backend().create(stored_key("cookie"), Record(fields, "alice", 60))
+    found = run("get", path, "--session", "cookie", "--json").json["value"]
+    assert found["user"] == "alice"
+    assert found["fields"] == {"cart": {"$tuple": [1, 2]}, "django": {"a": 1}}
+    assert "alice" in run("get", path, "--session", "cookie").text
+    assert "other" not in run("get", path, "--session", "other", status=1).error
 
 
 class Announcer:
