@@ -16,12 +16,14 @@ from spillcache.tiers import backing, recovery, reserve
 from spillcache.tiers.directory import RAM_FILE, Directory
 from spillcache.tiers.file import perform
 from spillcache.tiers.interruptions import Detached
+from spillcache.tiers.log import logger
 from spillcache.tiers.region import Region
 from spillcache.tiers.storage import Storage
 from spillcache.tiers.survey import survey
 
 # A dying process loses its memory before its locks, and an abandoned region's users need a tick.
 _PEERS_LEAVE_WITHIN = 1.0
+_KEEPING_POLICIES = ("none", "volatile-lru")
 
 _Built = tuple[Engine, bool]
 
@@ -48,8 +50,8 @@ def open_engine(path: str, caller: Caller, named: Mapping[str, Any], is_open: bo
     except BaseException:
         engine.leave()
         raise
-    region = engine.storage.region
-    if region.memory.file is not None and region.capacity > engine.storage.setting("ram_limit"):
+    region, limit = engine.storage.region, engine.storage.setting("ram_limit")
+    if is_open and region.memory.file is not None and region.capacity > limit >= region.ram_used:
         engine.close(caller)  # the RAM file had to hold what a lowered limit has now evicted
         return open_engine(path, caller, named, is_open=False)
     return engine
@@ -121,10 +123,17 @@ def _build(
     room = settings.ram_limit if found.is_new else max(settings.ram_limit, old.current["ram_limit"])
     storage = None
     try:
-        region = backing.create(directory, settings.ram_backing, room, found.record.identity)
-        region.configure(Settings(**new.current | {"ram_limit": region.capacity}), new.pack())
-        storage = _storage(directory, region)
-        loaded = recovery.load(storage, found, caller.raises_damage, resumes_flash=is_alone)
+        while True:
+            region = backing.create(directory, settings.ram_backing, room, found.record.identity)
+            region.configure(Settings(**new.current | {"ram_limit": region.capacity}), new.pack())
+            storage = _storage(directory, region)
+            loaded = recovery.load(storage, found, caller.raises_damage, resumes_flash=is_alone)
+            if not (loaded.dropped_for_room and settings.eviction in _KEEPING_POLICIES):
+                break
+            storage.flash.create_file = _refuse
+            room = 2 * region.capacity  # for what they kept when the limit was lowered
+        if loaded.dropped_for_room:
+            logger().warning("%d entries did not fit ram_limit", loaded.dropped_for_room)
         storage.writer.configure(region.settings_version, settings, new.pack(), caller.timeout)
         if directory.readonly:
             return Engine(storage, None), False

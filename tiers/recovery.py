@@ -38,8 +38,6 @@ def load(storage: Storage, survey: Survey, raises_damage: bool, resumes_flash: b
         raise Damaged(f"{'; '.join(damage)} (if opened with on_damage='recover')")
     for problem in damage:
         logger().error("%s", problem)
-    if loaded.dropped_for_room:
-        logger().warning("%d entries did not fit ram_limit", loaded.dropped_for_room)
     region.add_to_mark(Mark.DAMAGED, len(damage))
     region.add_to_mark(Mark.RAM_EVICTIONS, loaded.dropped_for_room)
     for mark in (Mark.SYNCED, Mark.PUBLISHED):

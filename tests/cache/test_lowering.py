@@ -54,3 +54,13 @@ def test_a_full_cache_reopens_with_every_key(open_cache, count):
         keys = set(cache)
     assert len(keys) < count
     assert set(open_cache()) == keys
+
+
+@pytest.mark.parametrize("backing", ["shm", "file"])
+def test_without_eviction_a_lowered_limit_costs_no_key_at_later_starts(open_cache, backing):
+    with open_cache(ram_limit="16MiB", eviction="none", ram_backing=backing) as cache:
+        cache.set_many(dict.fromkeys(range(15_000), bytes(100)))
+        cache.configure(ram_limit="256KiB")
+    for _ in range(2):
+        with open_cache() as cache:
+            assert len(cache) == 15_000
