@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import cookie_parser
@@ -97,7 +97,12 @@ class SessionMiddleware:
     `max_lifetime`, `namespace` and those of `Cache`.
     """
 
-    def __init__(
+    # `add_middleware` type-checks only with the first. An older Starlette calls the second.
+    @overload
+    def __init__(self, app: ASGIApp, /, location: PathLike, **options: Any) -> None: ...
+    @overload
+    def __init__(self, *, app: ASGIApp, location: PathLike, **options: Any) -> None: ...
+    def __init__(  # type: ignore[misc]
         self,
         app: ASGIApp,
         location: PathLike,

@@ -1,8 +1,8 @@
 """Sessions in a local cache.
 
-A session is a hash, with a field for each of its keys and a header under the field None. The set
+A session is a hash, with a field for each of its keys and a header under the field None. The hash
 `("user", id)` lists a user's sessions, and a session that it does not list counts as ended. So
-losing that set, to eviction or damage, can log a user out but cannot hide a session from
+losing that list, to eviction or damage, can log a user out but cannot hide a session from
 `delete_for_user`.
 """
 
@@ -16,7 +16,7 @@ from spillcache.tiers.log import logger
 from spillcache.web.session_backend import Change, Record
 
 _HEADER = None
-_MEMBERS_CHECKED = 3  # At each login. About a third of a user's set can then be ended sessions.
+_MEMBERS_CHECKED = 3  # At each login. About a third of a user's list can then be ended sessions.
 _RENEWAL_SHARE, _LONGEST_RENEWAL_SECONDS = 0.01, 60.0
 _WARNING_INTERVAL_SECONDS = 60.0
 
@@ -71,7 +71,7 @@ class LocalSessions:
         if stored is None:
             return None
         header = _Header._make(stored)
-        is_listed = header.user is None or self._cache.sismember(("user", header.user), key)
+        is_listed = header.user is None or self._cache.hget(("user", header.user), key)
         return header if is_listed and self._seconds_left(header) > 0 else None
 
     def _header(self, key: str) -> _Header | None:
@@ -132,16 +132,16 @@ class LocalSessions:
     def _enlist(self, key: str, user: str | None) -> None:
         if user is not None:
             cache, index = self._cache, ("user", user)
-            sampled = cache.srandmember(index, _MEMBERS_CHECKED)
-            cache.sadd(index, key)
+            sampled = cache.hrandfield(index, _MEMBERS_CHECKED)
+            cache.hset(index, key, True)  # Not a set, which is slower to look into.
             if ended := [other for other in sampled if other not in cache]:
-                cache.srem(index, *ended)
+                cache.hdel(index, *ended)
             if not sampled:
                 cache.touch(index, _LONGEST_RENEWAL_SECONDS)  # `_restart` only lengthens it
 
     def _strike(self, key: str, user: str | None) -> None:
         if user is not None:
-            self._cache.srem(("user", user), key)
+            self._cache.hdel(("user", user), key)
 
     def _restart(self, key: str, header: _Header) -> None:
         seconds = self._seconds_left(header)
@@ -175,7 +175,7 @@ class LocalSessions:
         cache, index = self._cache, ("user", user)
         cache._caller.may_block()
         with cache.transact():
-            count = cache.delete_many(cache.smembers(index))
+            count = cache.delete_many(cache.hkeys(index))
             cache.delete(index)
         cache.sync()
         return count

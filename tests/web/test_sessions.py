@@ -224,7 +224,7 @@ def test_a_users_index_sheds_ended_sessions(start, clock):
     for _ in range(100):
         site.log_in("7")
         clock.advance(IDLE_SECONDS * 0.6)
-    assert site.stored.scard(("user", "7")) < 10
+    assert site.stored.hlen(("user", "7")) < 10
 
 
 def test_eviction_is_logged_with_the_limit_and_hides_no_session(start, caplog):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from asgiref.sync import sync_to_async
-from django.conf import settings
+from django.apps import apps
 from django.core.cache.backends.base import DEFAULT_TIMEOUT, BaseCache
 from django.core.exceptions import ImproperlyConfigured
 
@@ -14,6 +14,7 @@ from spillcache.cache import Cache
 from spillcache.encodings.errors import SettingError, UnsupportedType
 from spillcache.web import plain_calls
 from spillcache.web.django import configuration
+from spillcache.web.django.apps import SpillcacheConfig
 from spillcache.web.opener import Opener
 from spillcache.web.plain_calls import MISSING
 
@@ -26,6 +27,16 @@ _openers: dict[Hashable, Opener] = {}
 
 class Unpicklable(UnsupportedType, pickle.PicklingError):
     """What Django's own backends raise for such a value, and what spillcache does."""
+
+
+def storing(call: Callable[..., Result], *arguments: object) -> Result:
+    """Make a call that stores values, with a failure to pickle as Django's users expect it."""
+    try:
+        return call(*arguments)
+    except UnsupportedType as error:
+        if error.__cause__ is None:
+            raise
+        raise Unpicklable(str(error)) from error.__cause__
 
 
 def new_opener(location: object, params: Mapping[str, Any]) -> Opener:
@@ -45,7 +56,7 @@ class SpillCache(BaseCache):
         self._location, self._params = location, params
         self._found: Opener | None = None
         # Without the app our checks never run, but one of Django's makes every backend.
-        if configuration.APP not in settings.INSTALLED_APPS:
+        if not apps.app_configs.get(SpillcacheConfig.label):
             self._opener()
 
     def _opener(self) -> Opener:
@@ -70,12 +81,7 @@ class SpillCache(BaseCache):
         return math.inf if timeout is None else timeout
 
     def _store(self, call: Call[Result]) -> Result:
-        try:
-            return call(self.spillcache)
-        except UnsupportedType as error:
-            if error.__cause__ is None:
-                raise
-            raise Unpicklable(str(error)) from error.__cause__
+        return storing(call, self.spillcache)
 
     async def _astore(self, call: Call[Result]) -> Result:
         try:

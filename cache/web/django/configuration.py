@@ -11,8 +11,6 @@ from django.conf import settings
 from spillcache.base import directory_path
 from spillcache.encodings.errors import SettingError
 
-APP = "spillcache.web.django"
-
 
 def lowered(options: object) -> dict[str, Any]:
     """`OPTIONS` with its names in lower case. `CULL_FREQUENCY` has no counterpart."""

@@ -9,6 +9,7 @@ from django.core import signing
 from spillcache.encodings.errors import Unreadable
 from spillcache.web.tracking import FieldCodec
 
+_DECODER = json.JSONDecoder()
 _ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
@@ -18,7 +19,7 @@ class _Json:
 
     def loads(self, name: Hashable, data: bytes) -> Any:
         try:
-            return json.loads(data.decode())
+            return _DECODER.raw_decode(data.decode())[0]
         except ValueError:
             raise Unreadable("a field is not JSON") from None
 
