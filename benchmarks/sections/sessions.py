@@ -77,7 +77,7 @@ class Contender:
 
 def run(options: Options) -> Iterator[Finding]:
     """Loading and saving a Django session"""
-    count, engines = options.scale(1000, quick=100), dict(ENGINES)
+    count, engines = options.scale(400, quick=100), dict(ENGINES)
     with options.scratch() as scratch, ExitStack() as cleanup:
         port = None
         if servers.installed(servers.VALKEY):

@@ -19,6 +19,7 @@ from django.http import HttpResponse
 from django.test import override_settings
 from django.utils.asyncio import async_unsafe
 
+from spillcache.tiers import system
 from spillcache.web.django import SpillCache, adelete_for_user, checks
 from spillcache.web.django.sessions import SessionStore
 from spillcache.web.session_ids import stored_key
@@ -168,6 +169,12 @@ def test_the_checks_name_what_is_wrong_and_create_nothing(tmp_path):
     with override_settings(CACHES=aliases | {"typo": good | {"OPTIONS": {"ram_limt": 1}}}):
         assert [it.id for it in checks.check_caches()] == ["spillcache.W002", "spillcache.E001"]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["file", "open"]
+
+
+def test_the_checks_refuse_a_network_filesystem(tmp_path, monkeypatch):
+    monkeypatch.setattr(type(system.current), "filesystem", lambda *_: "nfs4")
+    with override_settings(SESSION_SPILLCACHE_LOCATION=tmp_path / "new"):
+        assert "local disk" in checks.check_sessions()[0].msg
 
 
 @pytest.mark.parametrize("apps", [[], ["spillcache.web.django"]])

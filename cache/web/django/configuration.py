@@ -3,13 +3,15 @@
 import os
 import stat
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from django.conf import settings
 
 from spillcache.base import directory_path
-from spillcache.encodings.errors import SettingError
+from spillcache.encodings.errors import SettingError, StorageError
+from spillcache.tiers.directory import Directory
 
 
 def lowered(options: object) -> dict[str, Any]:
@@ -42,6 +44,8 @@ def check_location(location: object, writes: bool = True) -> None:
         )
     if nearest == path and path.stat().st_mode & stat.S_IWOTH:
         raise SettingError(f"every user may write to {path}: give a directory inside it")
+    with suppress(StorageError):
+        Directory(str(nearest), readonly=True, mode=0o700)  # which refuses a network filesystem
 
 
 def _public_directories() -> list[tuple[str, str]]:
