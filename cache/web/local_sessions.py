@@ -67,19 +67,21 @@ class LocalSessions:
     def _seconds_left(self, header: _Header) -> float:
         return min(header.idle_seconds, header.born + self._max_seconds - self._clock())
 
-    def _live(self, key: str, stored: list[object] | None) -> _Header | None:
+    def _live(self, key: str, stored: list[object] | None, checks_list: bool) -> _Header | None:
         if stored is None:
             return None
         header = _Header._make(stored)
-        is_listed = header.user is None or self._cache.hget(("user", header.user), key)
-        return header if is_listed and self._seconds_left(header) > 0 else None
+        user = header.user
+        if checks_list and user is not None and not self._cache.hget(("user", user), key):
+            return None
+        return header if self._seconds_left(header) > 0 else None
 
-    def _header(self, key: str) -> _Header | None:
-        return self._live(key, self._cache.hget(key, _HEADER))
+    def _header(self, key: str, checks_list: bool = True) -> _Header | None:
+        return self._live(key, self._cache.hget(key, _HEADER), checks_list)
 
     def load(self, key: str) -> Record | None:
         fields = self._cache.hgetall(key)
-        header = self._live(key, fields.pop(_HEADER, None))
+        header = self._live(key, fields.pop(_HEADER, None), checks_list=True)
         return header and Record(fields, header.user, header.idle_seconds)
 
     def create(self, key: str, record: Record) -> bool:
@@ -98,7 +100,8 @@ class LocalSessions:
             self._cache._caller.may_block()
         self._watch.check(self._cache)
         with self._cache.transact():
-            header = self._header(key)
+            # Any other change leaves an unlisted session unlisted, and so ended.
+            header = self._header(key, checks_list=change.sets_user or change.new_key is not None)
             idle_seconds = None if header is None else self._apply(key, header, change)
         if change.is_durable:
             self._cache.sync()

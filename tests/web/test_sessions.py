@@ -219,6 +219,20 @@ def test_a_lost_index_hides_no_session_from_delete_for_user(site):
     assert site.user(old) is site.user(new) is None
 
 
+@pytest.mark.parametrize("rotates", [False, True])
+def test_a_slow_request_does_not_revive_a_session_whose_index_was_lost(site, rotates):
+    def view(session):
+        session["late"] = True
+        if rotates:
+            site.regenerate(session)
+
+    cookie = site.log_in("7")
+    with site.slow_request(view, cookie) as replies:
+        site.stored.delete(("user", "7"))
+        site.delete_for_user(7)
+    assert site.user(cookie) is site.user(replies[0].cookie) is None
+
+
 def test_a_users_index_sheds_ended_sessions(start, clock):
     site = start(clock=clock)
     for _ in range(100):
