@@ -17,6 +17,7 @@ from benchmarks.sections import (
     readers,
     reopen,
     scaling,
+    sessions,
     speed,
     startup,
     survival,
@@ -40,5 +41,6 @@ SECTIONS: dict[str, Section] = {
     "survival": survival.run,
     "startup": startup.run,
     "scaling": scaling.run,
+    "sessions": sessions.run,
     "command": command.run,
 }

@@ -4,6 +4,8 @@ Like diskcache, and unlike the rest of spillcache, this module loads pickles: wh
 a cache's directory can run code in its readers. docs/diskcache.md lists the differences.
 """
 
+from typing import Any
+
 from spillcache import Timeout
 from spillcache.compat.diskcache.constants import (
     DEFAULT_SETTINGS,
@@ -53,3 +55,12 @@ __all__ = [
     "migrate",
     "throttle",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "DjangoCache":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # Only this class needs Django.
+    from spillcache.compat.diskcache.djangocache import DjangoCache
+
+    return DjangoCache
