@@ -3,7 +3,6 @@
 cimport cython
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
-from spillcache cimport lookup
 from spillcache.caller cimport Caller
 from spillcache.encodings.entry cimport (
     FIRST_PARTED, Entry, View, anchor_key, is_part, part_key, record_size
@@ -24,9 +23,7 @@ cdef class Glance(Reading):
     def __init__(self, Store store not None, Caller caller not None):
         self.store = store
         self.caller = caller
-
-    cdef Entry stored(self, bytes key, bint is_use):
-        return lookup.read(self.store, self.caller, key, False)
+        self.leaves_no_use = True
 
     cpdef bytes value(self, bytes key, Entry entry):
         """Never through a mapping, or a pass over all values would map the whole flash log."""

@@ -16,16 +16,22 @@ import os
 
 from spillcache.encodings.compression import compress
 from spillcache.encodings.errors import (
-    Damaged, ReadOnly, StorageError, Unreadable, UnsupportedType, ValueTooLarge
+    Damaged, ReadOnly, StorageError, Timeout, Unreadable, UnsupportedType, ValueTooLarge
 )
 from spillcache.messages import report_damage, report_unreadable, wrong_type
 from spillcache.settings import NEVER, parse_expire
 from spillcache.tiers.interruptions import Broken, Detached
 
 
+cdef extern from "Python.h":
+    int PyGC_Disable()
+    int PyGC_Enable()
+
+
 cdef enum:
     MAX_TAG_SIZE = 1024
     UNGATED_TRIES = 3
+    MAX_RESTARTS = 10000
 
 cdef object MISSING = object()
 cdef int64_t NEVER_MS = NEVER
@@ -292,6 +298,8 @@ cdef class Handle:
         cdef Store store
         cdef Transaction transaction
         cdef list damaged = []
+        cdef int restarts = 0
+        cdef bint resumes_gc = False
         while True:
             store = self.writable_store() if writes else self._store()
             transaction = new_transaction(store, self._caller, restartable, writes or damaged)
@@ -300,6 +308,8 @@ cdef class Handle:
                 try:
                     if not restartable:
                         open_transactions.append(transaction)
+                    # A long call would never finish if each collection ran a finalizer that writes.
+                    resumes_gc = restarts > 1 and PyGC_Disable()
                     for key in damaged:
                         transaction.put(key, None)
                     result = function(transaction, *arguments)
@@ -307,6 +317,9 @@ cdef class Handle:
                         return result
                     damaged.clear()
                 finally:
+                    if resumes_gc:
+                        resumes_gc = False
+                        PyGC_Enable()
                     end(transaction)
             except Broken as broken:
                 if not (transaction.disturbed and restartable):
@@ -314,6 +327,12 @@ cdef class Handle:
             except Detached:
                 if transaction.parent is not None:
                     raise
+            restarts += transaction.disturbed and restartable
+            if restarts > MAX_RESTARTS:
+                raise Timeout(
+                    f"a signal handler wrote to the cache during each of {restarts} tries at this "
+                    "call; have it run less often, or write less at once"
+                )
 
     def _pending(self):
         """The changes of the transaction that the running code is in."""

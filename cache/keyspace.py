@@ -181,6 +181,7 @@ def _tag_of(entry: Entry) -> Hashable:
 
 
 def _whole(reading: Reading, key: bytes) -> tuple[int, Any]:
+    reading.leaves_no_use = True
     entry = reading.get(key, False)
     if entry is None:
         return 0, None

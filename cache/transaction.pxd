@@ -10,6 +10,7 @@ cdef class Reading(Batch):
     cdef readonly Caller caller
     cdef Transaction parent
     cdef list roots
+    cdef public bint leaves_no_use
 
     cdef Entry stored(self, bytes key, bint is_use)
     cpdef Entry get(self, bytes key, bint is_use=*)

@@ -37,7 +37,7 @@ cdef class Reading(Batch):
                 if entry is not UNCHANGED:
                     return <Entry>entry
             view = view.parent
-        return lookup.read(self.store, self.caller, key, is_use)
+        return lookup.read(self.store, self.caller, key, is_use and not self.leaves_no_use)
 
     cpdef Entry get(self, bytes key, bint is_use=True):
         """The entry under `key`, or None if there is none or it has expired."""

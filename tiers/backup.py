@@ -20,7 +20,7 @@ def back_up(storage: Storage, path: str, timeout: float) -> None:
     with target.locked(timeout, reentrant=False):
         if target.open(CATALOG) or any(target.ids(kind) for kind in KINDS):
             raise SettingError(f"{path} already holds a cache; name a new or empty directory")
-        record, files = _open_files(storage, timeout)
+        record, files = open_files(storage, timeout)
         try:
             # The catalog first: beside its watermark, a copy that was cut short shows as damage.
             catalog.write(target, record)
@@ -33,7 +33,7 @@ def back_up(storage: Storage, path: str, timeout: float) -> None:
             raise
 
 
-def _open_files(
+def open_files(
     storage: Storage, timeout: float
 ) -> tuple[catalog.Record, dict[str, tuple[File, int]]]:
     directory, writer = storage.directory, storage.writer

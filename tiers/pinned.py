@@ -6,7 +6,7 @@ Committed bytes never change, and a removed file stays readable while it is open
 from typing import cast
 
 from spillcache.tiers import catalog
-from spillcache.tiers.backup import _open_files
+from spillcache.tiers.backup import open_files
 from spillcache.tiers.directory import KINDS, Directory
 from spillcache.tiers.file import File, file_name
 from spillcache.tiers.storage import Storage
@@ -24,7 +24,7 @@ class Pinned(Directory):
 
     def pin_live(self, live: Storage, timeout: float) -> catalog.Record:
         """Hold the files that make up `live` now. Returns the catalog that goes with them."""
-        record, self._files = _open_files(live, timeout)
+        record, self._files = open_files(live, timeout)
         return record
 
     def ids(self, kind: str) -> list[int]:

@@ -5,6 +5,7 @@ and pass the subclass to `run`.
 """
 
 import math
+import os
 import random
 import shutil
 import tempfile
@@ -159,7 +160,8 @@ class Machine(RuleBasedStateMachine):
             "volatile-lru": [item for item in wanted.values() if item.deadline_ms == math.inf],
         }.get(limits.eviction, [])
         if str(refusal).startswith("max_entries"):
-            assert len({id(item) for item in stays + changed}) > limits.max_entries, refusal
+            needed = {id(item) for item in stays + changed}  # a copy shares its source's item
+            assert sum(id(item) in needed for item in wanted.values()) > limits.max_entries, refusal
         else:
             size += sum(weight(item.value) for item in stays)
             assert size > limits[str(refusal).split()[0]] // 3, refusal
@@ -414,9 +416,18 @@ def run(machine_class, examples, steps=50):
     """Run a machine, on more examples under a longer profile. Returns what happened, how often."""
     seen = Counter()
     examples = examples * settings().max_examples // 100
-    with counting(seen):
+    source, urandom = random.Random(), os.urandom
+
+    def new_machine():
+        source.seed(0)
+        return machine_class(seen)
+
+    def seeded(size):
+        """The cache's seed and nonces decide what is evicted, so a run must repeat them."""
+        return source.randbytes(size) if size == 8 else urandom(size)
+
+    with counting(seen), mock.patch("os.urandom", seeded):
         run_state_machine_as_test(
-            lambda: machine_class(seen),
-            settings=settings(max_examples=examples, stateful_step_count=steps),
+            new_machine, settings=settings(max_examples=examples, stateful_step_count=steps)
         )
     return +seen

@@ -216,3 +216,13 @@ def test_an_evicted_key_does_not_come_back_with_a_reopening(open_cache):
         write(cache, range(500))
         kept = set(cache)
     assert set(open_cache(max_entries=None)) == kept
+
+
+def test_items_spares_no_key_from_eviction(open_cache):
+    cache = open_cache(max_entries=200, eviction="lru", eviction_samples=64)
+    cache.hset("hash", "field", 1)
+    cache.set_many(dict.fromkeys(range(199), 0))
+    for number in range(200, 350):
+        assert dict(cache.items())
+        cache[number] = 0
+    assert "hash" not in cache

@@ -243,3 +243,26 @@ def test_a_child_forked_during_another_threads_write_collects_garbage(paused_und
         assert gc.isenabled()
 
     assert not Child(in_child).wait()
+
+
+def test_a_long_call_finishes_though_every_collection_runs_a_finalizer_that_writes(tmp_path):
+    def write():
+        cache, thread = Cache(tmp_path), threading.get_ident()
+
+        class Garbage:
+            def __init__(self):
+                self.cycle = self
+
+            def __del__(self):
+                if threading.get_ident() == thread:
+                    cache.incr("finalized")
+                Garbage()
+
+        gc.freeze()
+        gc.set_threshold(5, 1, 1)
+        Garbage()
+        assert cache.hset("hash", mapping=dict.fromkeys(range(3000), 0)) == 3000
+        gc.disable()
+        assert cache["finalized"] > 2
+
+    assert not Child(write).wait()
