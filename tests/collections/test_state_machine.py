@@ -1,6 +1,7 @@
 """Collections in the state machine, among expiry, eviction, transactions and reopenings."""
 
 import random
+from collections import Counter
 
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
@@ -69,7 +70,23 @@ class CollectionMachine(machine.Machine):
 
 
 def test_collections_do_what_the_model_does_but_for_counted_evictions(tiny_nodes):
-    seen = machine.run(CollectionMachine, examples=15, steps=30)
+    assert machine.run(CollectionMachine, examples=15, steps=30)["commit"]
+
+
+def test_one_walk_of_the_machine_meets_every_conversion(tiny_nodes):
+    """Random runs meet some of these too seldom to count on."""
+    seen = Counter()
+    walker = CollectionMachine(seen)
+    try:
+        walker.start(**THRESHOLDS, inline_limit=256, eviction="none", durability="never")
+        for seed in range(150):
+            (walker.write_in_a_transaction if seed % 3 else walker.write_collections)(seed)
+            walker.check_all()
+            if seed % 25 == 0:
+                walker.expire_fields("h", 1, 1)
+    finally:
+        walker.teardown()
+    seen = +seen
     must_happen = {
         *(f"{type} in flash" for type in TYPES),
         "set: hashtable to intset",
@@ -79,4 +96,4 @@ def test_collections_do_what_the_model_does_but_for_counted_evictions(tiny_nodes
         "commit",
         "abort",
     }
-    assert not must_happen - seen.keys(), seen
+    assert not must_happen - seen.keys()
