@@ -11,11 +11,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from spillcache.cache import Cache
+from spillcache.encodings.keys import encode_key
+from spillcache.encodings.values import Kind
 from spillcache.engine import EVICTION_CAUSES
+from spillcache.stored_hash import StoredHash
 from spillcache.tiers.log import logger
-from spillcache.web.session_backend import Change, Record
+from spillcache.web.session_backend import Change, Fields, Record
 
 _HEADER = None
+_HEADER_NAME = encode_key(_HEADER)
 _MEMBERS_CHECKED = 3  # At each login. About a third of a user's list can then be ended sessions.
 _RENEWAL_SHARE, _LONGEST_RENEWAL_SECONDS = 0.01, 60.0
 _WARNING_INTERVAL_SECONDS = 60.0
@@ -99,6 +103,8 @@ class LocalSessions:
         if change.is_durable:
             self._cache._caller.may_block()
         self._watch.check(self._cache)
+        if change.only_writes and (merged := self._merge(key, change.written)):
+            return merged
         with self._cache.transact():
             # Any other change leaves an unlisted session unlisted, and so ended.
             header = self._header(key, checks_list=change.sets_user or change.new_key is not None)
@@ -106,6 +112,31 @@ class LocalSessions:
         if change.is_durable:
             self._cache.sync()
         return idle_seconds
+
+    def _merge(self, key: str, written: Fields) -> float | None:
+        """The usual save in one step: set fields of a live session, whose user's list outlives it.
+
+        Returns the idle time; or None, having written nothing, in every other case.
+        """
+        cache, encoded = self._cache, self._cache._key(key)
+
+        def merge(stored: StoredHash) -> float | None:
+            if (found := stored.get(_HEADER_NAME)) is None:
+                return None
+            header = _Header._make(cache._decode(encoded, *found, None))
+            if (seconds := self._seconds_left(header)) <= 0:
+                return None
+            deadline_ms = cache._deadline(stored.reading.store, seconds)
+            if header.user is not None:
+                index = stored.reading.get(cache._key(("user", header.user)))
+                if index is None or index.expires_ms < deadline_ms:
+                    return None
+            for name, data in written.items():
+                stored.set(encode_key(name), Kind.BYTES, data)
+            stored.expire_at(deadline_ms)
+            return header.idle_seconds
+
+        return cache._change(StoredHash, encoded, merge)
 
     def _apply(self, key: str, old: _Header, change: Change) -> float:
         cache, header, target = self._cache, old, change.new_key or key

@@ -32,6 +32,13 @@ class Change(NamedTuple):
     is_durable: bool = False
     """Return only when a power cut cannot undo it."""
 
+    @property
+    def only_writes(self) -> bool:
+        """Whether `written` is all that there is to it."""
+        if self.idle_seconds is not None or self.blank is not None or self.is_durable:
+            return False
+        return not (self.removed or self.sets_user or self.new_key or self.replaces)
+
 
 class Backend(Protocol):
     """Sessions by their stored keys. Each call is atomic; one that fails raises."""

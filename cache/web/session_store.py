@@ -17,6 +17,10 @@ from spillcache.web.session_ids import NAMESPACE
 Result = TypeVar("Result")
 Duration = float | timedelta | None
 
+# A login's digest or a token is over the usual 64 bytes, and would take a session out of its
+# listpack: more RAM, and slower.
+_DEFAULTS = {"hash_max_listpack_value": 256}
+
 
 def seconds_of(name: str, duration: Duration) -> float:
     """A positive length of time, with `math.inf` for None."""
@@ -48,7 +52,7 @@ class Sessions:
                 "or max_lifetime"
             )
         self._max_seconds = seconds_of("max_lifetime", max_lifetime)
-        self._opener = Opener(location, namespace, settings)
+        self._opener = Opener(location, namespace, _DEFAULTS | settings)
         self._watch = EvictionWatch()
         self.options = self._opener.options
 

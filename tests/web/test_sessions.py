@@ -132,6 +132,7 @@ def test_login_moves_the_session_to_a_new_id(site):
 
 def test_requests_that_leave_the_session_alone_store_nothing(site):
     site.slide()
+    site.sessions.backend()  # Opening writes the settings.
     before = site.cache.stats().bytes_written
     for number in range(1000):
         view = (lambda session: session.get("a")) if number % 2 else (lambda session: None)
@@ -181,6 +182,17 @@ def test_an_idle_session_expires_and_a_used_one_lives_on(start, clock):
     assert site.user(used) is None
     clock.advance(IDLE_SECONDS)
     assert not list(site.stored)
+
+
+def test_each_save_restarts_the_idle_time(start, clock):
+    site = start(clock=clock)
+    cookie = site.log_in("7")
+    for step in [10] * 30 + [IDLE_SECONDS - 1] * 2:
+        clock.advance(step)
+        site.write(cookie, at=clock())
+        assert site.stored.ttl(stored_key(cookie)) == IDLE_SECONDS
+        assert site.stored.ttl(("user", "7")) >= IDLE_SECONDS
+    assert site.user(cookie) == "7"
 
 
 def test_neither_use_nor_a_new_id_outlasts_max_lifetime(start, clock):
