@@ -144,9 +144,10 @@ cdef int free_some(Writer writer, uint64_t size, uint64_t now_ms, pinned) except
 
 
 cdef full(const Header* header, bint for_ram):
+    # Formatted as C integers: Python's own formatting runs signal handlers, and we hold the lock.
     limit = (
-        f"ram_limit ({header.config.ram_limit:,} bytes)" if for_ram
-        else f"max_entries ({header.config.max_entries:,})"
+        f"ram_limit ({header.config.ram_limit} bytes)" if for_ram
+        else f"max_entries ({header.config.max_entries})"
     )
     return CacheFull(
         f"{limit} is reached, and the eviction policy leaves nothing more to evict for this call; "

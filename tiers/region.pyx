@@ -242,7 +242,7 @@ cdef class Region:
         config.samples = settings.eviction_samples
         config.policy = POLICIES.index(settings.eviction)
         config.syncs_always = settings.durability == "always"
-        config.compresses = settings.get("compression") == "zstd"
+        config.compresses = settings.compression == "zstd"
         self.header.granule = granule_for(min(4 * config.ram_limit, self.header.capacity))
         store(&config.version, config.version + 1)
         self.plan()

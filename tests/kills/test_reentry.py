@@ -3,6 +3,7 @@
 import gc
 import random
 import signal
+import sys
 import threading
 
 import pytest
@@ -266,3 +267,20 @@ def test_a_long_call_finishes_though_every_collection_runs_a_finalizer_that_writ
         assert cache["finalized"] > 2
 
     assert not Child(write).wait()
+
+
+def test_configure_runs_no_python_code_under_the_writer_lock(tmp_path):
+    """Or a signal handler could run there."""
+    with Cache(tmp_path, durability="never") as cache:  # so that upkeep takes no lock
+        writer, under_lock = cache._store().writer, []
+
+        def profile(frame, event, argument):
+            if event == "call" and frame.f_back.f_code.co_name == "configure" and writer.busy:
+                under_lock.append(frame.f_code.co_name)
+
+        sys.setprofile(profile)
+        try:
+            cache.configure(inline_limit=100)
+        finally:
+            sys.setprofile(None)
+    assert not under_lock
