@@ -162,7 +162,8 @@ cdef bint shrink_index(Region region, uint64_t steps) noexcept nogil:
 cdef bint tidy(Region region, uint64_t steps) noexcept nogil:
     """Do at most `steps` of each kind of work that is due. True if more is."""
     cdef Header* header = region.header
-    cdef bint more = shrink_index(region, steps)
+    # A snapshot fills the index from one end, and a merge that fails needs the undo log.
+    cdef bint more = not region.recovering and shrink_index(region, steps)
     if header.books.entries > header.buckets * index.GROW_LOAD:
         grow_index(region, min(header.books.entries, (header.buckets + steps) * index.GROW_LOAD))
     while is_loose(header):

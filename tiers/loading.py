@@ -96,8 +96,9 @@ class Load:
         self.position = self.snapshot_start = start
         self.snapshot_bytes = file.size()
         entries = (self._check_header(file, start, is_synced=True) or {}).get("entries")
-        if isinstance(entries, int) and 0 < entries <= self.snapshot_bytes // 4:
-            self._replay.expect(entries)
+        if not isinstance(entries, int) or not 0 < entries <= self.snapshot_bytes // 4:
+            entries = self.snapshot_bytes // 64  # a guess: buckets can take 40 times their share
+        self._replay.expect(entries)
         ends, positions, intact = [], [], 0
         sound_until = HEADER_SIZE
         for chunk in snapshot.read_chunks(file, self._storage.identity.seed, start):

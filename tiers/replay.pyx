@@ -57,8 +57,9 @@ cdef class Replay:
         self.search_credit = 1 << 24
 
     def expect(self, uint64_t entries):
-        """Size the empty index at once."""
-        cdef uint64_t buckets = entries // index.GROW_LOAD + 1
+        """Size the empty index at once. Grown as it fills, it would crowd in scan order."""
+        cdef uint64_t most = self.region.header.areas[BUCKETS].capacity // 64
+        cdef uint64_t buckets = min(entries // index.GROW_LOAD + 1, most)
         if buckets > STRIPES and buckets < 1 << 31 and self.region.grow(BUCKETS, buckets * 64):
             self.region.header.buckets = buckets
 
@@ -321,9 +322,9 @@ cdef class Replay:
     def finish(self):
         """Leave the region ready for other processes."""
         self.region.finish()
+        self.region.recovering = False
         compactor.tidy(self.region, <uint64_t>-1 >> 8)
         compactor.trim(self.region)
-        self.region.recovering = False
 
 
 cdef int add_to(dict counts, id, int amount) except -1:
