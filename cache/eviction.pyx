@@ -1,9 +1,9 @@
 """Which key goes when RAM or `max_entries` is short. All but `note_use` need the writer lock.
 
 S3-FIFO, in compact form: a new key waits in a ring of hashes, the probation, which holds a tenth
-of the keys. If it is read there it stays. A hand sweeps the rest, taking a use off each key and
-evicting one that has none. An evicted key leaves a one-byte fingerprint, its ghost, and a new key
-that finds its ghost skips probation.
+of the keys. If it is read there it stays, else it leaves a one-byte fingerprint, its ghost. A new
+key that finds its ghost skips probation. A hand sweeps the rest, taking a use off each key and
+evicting one that has none.
 
 LRU and LFU sample a few keys, as Valkey does, and keep 16 bits for each beside its bucket.
 """
@@ -146,10 +146,6 @@ cdef bint choose(Region region, pinned, Found* victim) except -1:
     ) or by_hand(region, pinned, victim)
     if victim.present:
         victim.hash = hash_key(region, victim.view.key, victim.view.key_size)
-        if header.config.policy == S3_FIFO:
-            fit_ghosts(region)
-            if header.hints.ghost_cells:
-                ghost_of(region, victim.hash)[0] = fingerprint(victim.hash)
     return victim.present
 
 
@@ -162,8 +158,11 @@ cdef bint from_probation(Region region, pinned, Found* victim) except -1:
         if not find_hash(region, hash, victim):
             continue
         if get_uses(victim.place.bucket, victim.place.slot):
-            continue
-        if may_evict(region, &victim.view, pinned):
+            set_uses(victim.place.bucket, victim.place.slot, 1)
+        elif may_evict(region, &victim.view, pinned):
+            fit_ghosts(region)
+            if hints.ghost_cells:
+                ghost_of(region, hash)[0] = fingerprint(hash)
             return True
     return False
 
