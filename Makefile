@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
-COMPILED := $(wildcard */*.pyx */*.pxd */*.h)
+COMPILED := $(shell find cache encodings tiers tools -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 SOURCES := $(shell find cache encodings tiers tools -name '*.py' -o -name '*.pyi')
 
 .PHONY: test torture fuzz sanitize demo bench lint build clean

@@ -1,6 +1,7 @@
 """Compiles the Cython modules. The rest of the packaging is in pyproject.toml."""
 
 import os
+import shutil
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -10,34 +11,42 @@ PACKAGES = {
     "cache": "spillcache",
     "encodings": "spillcache.encodings",
     "tiers": "spillcache.tiers",
+    "tools": "spillcache.tools",
 }
 DECLARATIONS = Path("build/declarations")
 
 
+def modules(suffix: str) -> dict[str, Path]:
+    """The source files that end in `suffix`, by the name that they are imported as."""
+    return {
+        ".".join([package, *source.relative_to(folder).with_suffix("").parts]): source
+        for folder, package in PACKAGES.items()
+        for source in sorted(Path(folder).rglob(f"*{suffix}"))
+    }
+
+
 def link_declarations() -> None:
     """Lay the .pxd files out in the package's shape, where `cimport` looks for them."""
-    for folder, package in PACKAGES.items():
-        target = DECLARATIONS.joinpath(*package.split("."))
-        target.mkdir(parents=True, exist_ok=True)
-        (target / "__init__.py").touch()
-        for link in target.glob("*.pxd"):
-            link.unlink()
-        for source in Path(folder).glob("*.pxd"):
-            (target / source.name).symlink_to(source.resolve())
+    shutil.rmtree(DECLARATIONS, ignore_errors=True)
+    for name, source in modules(".pxd").items():
+        link = DECLARATIONS.joinpath(*name.split(".")).with_suffix(".pxd")
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(source.resolve())
+        for package in link.relative_to(DECLARATIONS).parents[:-1]:
+            (DECLARATIONS / package / "__init__.py").touch()
 
 
 def extensions() -> list[Extension]:
     """One extension module for each .pyx file."""
     return [
         Extension(
-            f"{package}.{source.stem}",
+            name,
             [str(source)],
             include_dirs=["tiers"],
             depends=[str(header) for header in Path("tiers").glob("*.h")],
             extra_compile_args=["-O2", "-g0", "-fno-strict-aliasing", "-Wno-sign-compare"],
         )
-        for folder, package in PACKAGES.items()
-        for source in sorted(Path(folder).glob("*.pyx"))
+        for name, source in modules(".pyx").items()
     ]
 
 

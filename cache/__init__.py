@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from spillcache.cache import Cache
+from spillcache.calls.keyspace import KeyInfo
 from spillcache.encodings.errors import (
     CacheFull,
     Damaged,
@@ -16,8 +17,7 @@ from spillcache.encodings.errors import (
     ValueTooLarge,
     WrongType,
 )
-from spillcache.keyspace import KeyInfo
-from spillcache.locks import LockNotHeld
+from spillcache.recipes.locks import LockNotHeld
 from spillcache.settings import Settings
 from spillcache.stats import Stats
 

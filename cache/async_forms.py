@@ -5,13 +5,13 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar
 
-from spillcache import arguments
 from spillcache.cache import Cache
-from spillcache.collection_calls import MISSING
+from spillcache.calls import arguments
+from spillcache.calls.collection_calls import MISSING
+from spillcache.core.transaction import Reading
 from spillcache.encodings.errors import Timeout
-from spillcache.loop_runner import LoopRunner
-from spillcache.runners import pauses
-from spillcache.transaction import Reading
+from spillcache.recipes.loop_runner import LoopRunner
+from spillcache.recipes.runners import pauses
 
 P = ParamSpec("P")
 R = TypeVar("R")

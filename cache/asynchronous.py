@@ -7,15 +7,15 @@ from typing import Any, Self, overload
 
 from spillcache import async_forms
 from spillcache.async_forms import quick, scanning, slow, waiting
-from spillcache.base import PathLike
 from spillcache.cache import Cache
+from spillcache.core.base import PathLike
 from spillcache.encodings.errors import Timeout, UnsupportedType
-from spillcache.flight import MISSING, Flight
-from spillcache.locks import AsyncLock, AsyncRateLimiter
-from spillcache.loop_runner import LoopRunner
-from spillcache.memoizing import Memoizer
-from spillcache.recipes import check_computation
-from spillcache.runners import Expire, Result
+from spillcache.recipes.flight import MISSING, Flight
+from spillcache.recipes.locks import AsyncLock, AsyncRateLimiter
+from spillcache.recipes.loop_runner import LoopRunner
+from spillcache.recipes.memoizing import Memoizer
+from spillcache.recipes.mixin import check_computation
+from spillcache.recipes.runners import Expire, Result
 from spillcache.settings import Settings
 
 

@@ -5,26 +5,26 @@ from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import Any
 
-from spillcache.base import PathLike, directory_path
+from spillcache.calls.field_expiry import FieldExpiry
+from spillcache.calls.keyspace import Keyspace
+from spillcache.calls.lists import Lists
+from spillcache.calls.moving import Moving
+from spillcache.calls.sets import Sets
+from spillcache.calls.sorted_sets import SortedSets
+from spillcache.calls.streams import Streams
+from spillcache.core.base import PathLike, directory_path
+from spillcache.core.handle import listed_keys, load
+from spillcache.core.kinds import FIRST_COLLECTION, HASH_EXPIRING
+from spillcache.core.messages import show_key, wrong_type
+from spillcache.core.transaction import Transaction
 from spillcache.encodings.entry import Entry
 from spillcache.encodings.errors import SettingError, UnsupportedType, WrongType
-from spillcache.field_expiry import FieldExpiry
-from spillcache.handle import listed_keys, load
-from spillcache.keyspace import Keyspace
-from spillcache.kinds import FIRST_COLLECTION, HASH_EXPIRING
-from spillcache.leases import Leases
-from spillcache.lists import Lists
-from spillcache.messages import show_key, wrong_type
-from spillcache.moving import Moving
-from spillcache.recipes import Recipes
-from spillcache.sets import Sets
+from spillcache.recipes.leases import Leases
+from spillcache.recipes.mixin import Recipes
 from spillcache.settings import validate
-from spillcache.sorted_sets import SortedSets
 from spillcache.stats import Stats, collect_stats
-from spillcache.stored_hash import StoredHash
-from spillcache.streams import Streams
+from spillcache.structures.stored_hash import StoredHash
 from spillcache.tiers.backup import back_up
-from spillcache.transaction import Transaction
 
 Expire = float | timedelta | None
 

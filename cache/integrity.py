@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from spillcache.base import Base, PathLike, directory_path
+from spillcache.core.base import Base, PathLike, directory_path
+from spillcache.core.stored_settings import SettingsRecord
 from spillcache.encodings.errors import SettingError
 from spillcache.settings import Options, Settings
-from spillcache.stored_settings import SettingsRecord
 from spillcache.tiers import audit, backing, proofing, recovery
 from spillcache.tiers.directory import CATALOG, Directory
 from spillcache.tiers.file import file_name

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from spillcache import lookup
-from spillcache.caller import Caller
-from spillcache.engine import EVICTION_CAUSES, Engine
+from spillcache.core import lookup
+from spillcache.core.caller import Caller
+from spillcache.core.engine import EVICTION_CAUSES, Engine
 from spillcache.tiers.region import Mark
 
 

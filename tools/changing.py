@@ -3,8 +3,8 @@
 import sys
 from argparse import Namespace
 
-from spillcache.base import directory_path
-from spillcache.stored_settings import SettingsRecord
+from spillcache.core.base import directory_path
+from spillcache.core.stored_settings import SettingsRecord
 from spillcache.tools import names, output
 from spillcache.tools.assignments import parse_settings
 from spillcache.tools.info import disk_use, print_settings

@@ -2,14 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from spillcache import kinds
-from spillcache.collection_calls import STORED_TYPES, Stored, opened, using
+from spillcache.calls.collection_calls import STORED_TYPES, Stored, opened, using
+from spillcache.core import kinds
+from spillcache.core.transaction import Reading, Transaction
 from spillcache.encodings.entry import Entry, new_entry
-from spillcache.stored_hash import StoredHash
-from spillcache.stored_list import StoredList
-from spillcache.stored_set import StoredSet
+from spillcache.structures.stored_hash import StoredHash
+from spillcache.structures.stored_list import StoredList
+from spillcache.structures.stored_set import StoredSet
 from spillcache.tools.outcome import Failure
-from spillcache.transaction import Reading, Transaction
 
 
 class Content(NamedTuple):

@@ -8,8 +8,8 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
-from spillcache import kinds
-from spillcache.census import tally
+from spillcache.core import kinds
+from spillcache.core.census import tally
 from spillcache.encodings.headers import FORMAT_VERSION
 from spillcache.settings import format_size
 from spillcache.tiers.directory import KINDS, RAM_FILE, RESERVE

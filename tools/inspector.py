@@ -6,10 +6,11 @@ from collections.abc import Callable, Hashable, Iterator
 from fnmatch import fnmatchcase
 from typing import TypeVar
 
-from spillcache import kinds, lookup
-from spillcache.base import directory_path
 from spillcache.cache import Cache
-from spillcache.census import Footprint, Glance
+from spillcache.core import kinds, lookup
+from spillcache.core.base import directory_path
+from spillcache.core.census import Footprint, Glance
+from spillcache.core.transaction import Reading
 from spillcache.encodings.keys import encode_key
 from spillcache.settings import Settings
 from spillcache.tiers.directory import CATALOG, KINDS, Directory
@@ -19,7 +20,6 @@ from spillcache.tiers.region import Mark
 from spillcache.tools import names
 from spillcache.tools.names import Name
 from spillcache.tools.outcome import Failure
-from spillcache.transaction import Reading
 
 Result = TypeVar("Result")
 

@@ -4,7 +4,7 @@ import math
 from datetime import datetime
 from typing import Any
 
-from spillcache import kinds
+from spillcache.core import kinds
 from spillcache.encodings.keys import decode_key, encode_key
 from spillcache.settings import NEVER, parse_expire
 from spillcache.tools import names, notation

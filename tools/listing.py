@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
-from spillcache import kinds
-from spillcache.census import Footprint
+from spillcache.core import kinds
+from spillcache.core.census import Footprint
 from spillcache.tools import names, notation, output
 from spillcache.tools.inspector import Inspector, tier_of
 from spillcache.tools.names import Name

@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 from uuid import UUID
 
+from spillcache.calls.grouping import NAMESPACE
 from spillcache.encodings.errors import Unreadable
 from spillcache.encodings.keys import decode_key, encode_key
-from spillcache.grouping import NAMESPACE
 from spillcache.tiers.findings import Namespaced, user_keys
 from spillcache.tools.outcome import Failure
 

@@ -13,6 +13,7 @@ from uuid import UUID
 
 import msgpack
 
+from spillcache.core.kinds import FIRST_COLLECTION
 from spillcache.encodings import rich
 from spillcache.encodings.classes import Classes
 from spillcache.encodings.compression import decompress
@@ -20,7 +21,6 @@ from spillcache.encodings.errors import Unreadable
 from spillcache.encodings.plain import unpack_tree
 from spillcache.encodings.tags import Tag
 from spillcache.encodings.values import Codec, Kind
-from spillcache.kinds import FIRST_COLLECTION
 
 Json = Any
 Stored = tuple[int, bytes]

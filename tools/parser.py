@@ -10,7 +10,7 @@ from argparse import (
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-from spillcache.kinds import TYPES
+from spillcache.core.kinds import TYPES
 from spillcache.settings import Options
 from spillcache.tools.outcome import FINE, Failure
 

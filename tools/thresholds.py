@@ -7,16 +7,17 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from spillcache import kinds
-from spillcache.buckets import size_of_name
 from spillcache.cache import Cache
-from spillcache.census import Footprint, Glance
-from spillcache.collection_calls import Stored, using
+from spillcache.calls.collection_calls import Stored, using
+from spillcache.core import kinds
+from spillcache.core.census import Footprint, Glance
+from spillcache.core.transaction import Reading, Transaction
 from spillcache.encodings.entry import new_entry
 from spillcache.settings import MIB, Settings
-from spillcache.stored_hash import StoredHash
-from spillcache.stored_list import StoredList
-from spillcache.stored_set import StoredSet
+from spillcache.structures.buckets import size_of_name
+from spillcache.structures.stored_hash import StoredHash
+from spillcache.structures.stored_list import StoredList
+from spillcache.structures.stored_set import StoredSet
 from spillcache.tiers.flash import locator_of
 from spillcache.tools import contents, notation, output
 from spillcache.tools.assignments import parse_settings
@@ -24,7 +25,6 @@ from spillcache.tools.contents import Content
 from spillcache.tools.inspector import Inspector
 from spillcache.tools.names import Name
 from spillcache.tools.outcome import Failure
-from spillcache.transaction import Reading, Transaction
 
 Measure = tuple[str, int, int]
 """A setting, the collection's amount of what it bounds, and the bound."""

@@ -12,11 +12,12 @@ from typing import IO, Any, cast
 import msgpack
 
 from spillcache.cache import Cache
+from spillcache.calls.grouping import NAMESPACE
+from spillcache.core.transaction import Transaction
 from spillcache.encodings.compression import compress
 from spillcache.encodings.errors import CacheFull, SpillcacheError
 from spillcache.encodings.keys import encode_key
 from spillcache.encodings.values import Kind
-from spillcache.grouping import NAMESPACE
 from spillcache.settings import Settings, format_size
 from spillcache.tiers.region import Mark
 from spillcache.tools import contents, line_reader, lines, output
@@ -25,7 +26,6 @@ from spillcache.tools.contents import Content
 from spillcache.tools.inspector import Inspector, require_room_for_cache
 from spillcache.tools.names import Name
 from spillcache.tools.outcome import INTERRUPTED, Failure
-from spillcache.transaction import Transaction
 
 Batch = list[tuple[bytes, Content]]
 

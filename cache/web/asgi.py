@@ -10,7 +10,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import cookie_parser
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from spillcache.base import PathLike
+from spillcache.core.base import PathLike
 from spillcache.encodings.errors import SettingError, SpillcacheError
 from spillcache.web.session_store import Duration, Sessions, seconds_of
 from spillcache.web.tracking import Draft, user_keys_of

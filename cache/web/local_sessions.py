@@ -11,10 +11,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from spillcache.cache import Cache
+from spillcache.core.engine import EVICTION_CAUSES
 from spillcache.encodings.keys import encode_key
 from spillcache.encodings.values import Kind
-from spillcache.engine import EVICTION_CAUSES
-from spillcache.stored_hash import StoredHash
+from spillcache.structures.stored_hash import StoredHash
 from spillcache.tiers.log import logger
 from spillcache.web.session_backend import Change, Fields, Record
 

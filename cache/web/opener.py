@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
-from spillcache.base import directory_path
 from spillcache.cache import Cache
-from spillcache.loop_runner import LoopRunner
+from spillcache.core.base import directory_path
+from spillcache.recipes.loop_runner import LoopRunner
 from spillcache.settings import split
 
 Result = TypeVar("Result")

@@ -24,8 +24,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from spillcache import Cache, CacheFull, ValueTooLarge, WrongType, integrity, lookup
-from spillcache.flash_space import FlashSpace
+from spillcache import Cache, CacheFull, ValueTooLarge, WrongType, integrity
+from spillcache.core import lookup
+from spillcache.core.flash_space import FlashSpace
 from spillcache.tiers.region import Mark
 from tests.cache.model import Model
 from tests.clock import Clock

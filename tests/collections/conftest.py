@@ -4,7 +4,7 @@ import warnings
 import pytest
 
 from benchmarks import servers
-from spillcache import tree
+from spillcache.structures import tree
 
 PROGRAM = shutil.which("valkey-server") or shutil.which("redis-server")
 

@@ -13,9 +13,9 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from spillcache import Cache
-from spillcache.caller import Caller
+from spillcache.core.caller import Caller
+from spillcache.core.opening import open_engine
 from spillcache.integrity import check
-from spillcache.opening import open_engine
 from spillcache.settings import Options
 from tests.kills import variants
 from tests.kills.processes import Child

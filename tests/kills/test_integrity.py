@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from spillcache import Cache, SettingError
-from spillcache.engine import Engine
+from spillcache.core.engine import Engine
 from spillcache.integrity import check, check_files
 from spillcache.tiers.findings import Namespaced
 

@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
 
-from spillcache import integrity, upkeep
+from spillcache import integrity
+from spillcache.core import upkeep
 from spillcache.tiers import file
 from spillcache.tiers.duties import Duties
 

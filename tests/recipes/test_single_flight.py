@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from spillcache import AsyncCache, UnsupportedType, flight
+from spillcache import AsyncCache, UnsupportedType
+from spillcache.recipes import flight
 from tests.kills.processes import Child, run_script, shared_words, wait_until
 
 

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.core import checks
 from django.utils.module_loading import import_string
 
-from spillcache.base import directory_path
+from spillcache.core.base import directory_path
 from spillcache.encodings.errors import SettingError
 from spillcache.web.django import sessions
 from spillcache.web.django.backend import SpillCache, new_opener

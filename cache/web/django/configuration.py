@@ -9,7 +9,7 @@ from typing import Any
 
 from django.conf import settings
 
-from spillcache.base import directory_path
+from spillcache.core.base import directory_path
 from spillcache.encodings.errors import SettingError, StorageError
 from spillcache.tiers.directory import Directory
 

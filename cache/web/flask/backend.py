@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from flask import Flask
 
-from spillcache.base import PathLike
 from spillcache.cache import Cache
+from spillcache.core.base import PathLike
 from spillcache.encodings.errors import SettingError, UnsupportedType, ValueTooLarge
 from spillcache.tiers.log import logger
 from spillcache.web import plain_calls

@@ -6,7 +6,7 @@ from typing import Any
 from flask import Flask, Request, Response
 from flask.sessions import SecureCookieSession, SessionInterface, SessionMixin
 
-from spillcache.base import PathLike
+from spillcache.core.base import PathLike
 from spillcache.web.session_store import Duration, Sessions, seconds_of
 from spillcache.web.tracking import user_keys_of
 from spillcache.web.values import ValueCodec

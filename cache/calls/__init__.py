@@ -1,0 +1,1 @@
+"""The public calls of `Cache`, one group a module."""

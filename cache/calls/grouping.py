@@ -1,0 +1,105 @@
+"""Keys in groups: namespaces, and tags."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any, Self
+
+from spillcache.core import lookup
+from spillcache.core.base import Base
+from spillcache.core.caller import Caller
+from spillcache.core.engine import Engine
+from spillcache.core.transaction import Transaction
+from spillcache.encodings.entry import Entry
+from spillcache.encodings.errors import UnsupportedType, ValueTooLarge
+from spillcache.encodings.keys import encode_key
+from spillcache.tiers.interruptions import Detached
+
+NAMESPACE = b"\xfa"
+PROTECTED = b"\xfb"
+"""These two start keys as encodings/prefixes.pxd says."""
+
+_MAX_NAME_SIZE = 255
+_MAX_PREFIX_SIZE = 4096
+_BUCKETS_AT_ONCE = 64
+
+
+class Grouping(Base):
+    """A view is a handle that works through another, on the keys under a prefix."""
+
+    _root: Base | None = None
+
+    def _view(self, prefix: bytes, caller: Caller | None = None) -> Self:
+        view = type(self).__new__(type(self))
+        vars(view).update(vars(self), _root=self._root or self)
+        view._mirror(self, prefix, caller or self._caller)
+        return view
+
+    def _engine(self) -> Engine:
+        return super()._engine() if self._root is None else self._root._engine()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._root is None:
+            return super().__reduce__()
+        return Grouping._view, (self._root, self._prefix)
+
+    def namespace(self, name: Hashable) -> Self:
+        """A view with keys of its own, which shares this cache's limits, settings and statistics.
+
+        Its `clear`, `len` and iteration cover only its keys, and take a pass over the whole index.
+        """
+        encoded = encode_key(name)
+        prefix = self._prefix + NAMESPACE + bytes([len(encoded) % 256]) + encoded
+        if len(encoded) > _MAX_NAME_SIZE or len(prefix) > _MAX_PREFIX_SIZE:
+            raise ValueTooLarge(
+                f"a namespace's name may take {_MAX_NAME_SIZE} bytes, and nested ones "
+                f"{_MAX_PREFIX_SIZE:,} together; shorten it"
+            )
+        return self._view(prefix)
+
+    def delete_tagged(self, tag: Hashable) -> int:
+        """Remove the keys that have `tag`, a few at a time. Returns how many."""
+        if tag is None:
+            raise UnsupportedType(
+                "tag cannot be None, which means no tag; use clear() for all keys"
+            )
+        return self._remove_found(encode_key(tag))
+
+    def _remove_found(self, tag: bytes | None) -> int:
+        """Remove this view's keys with `tag`; or with None all, those of inner namespaces too."""
+        self._writable_store()
+        size = len(self._prefix)
+        first_foreign = PROTECTED if tag is None else NAMESPACE
+        removed = 0
+        for found in self._entries(tag):
+            if keys := [key for key, _ in found if key[size : size + 1] < first_foreign]:
+                removed += self._write(_remove_tagged, keys, tag)
+        return removed
+
+    def _entries(self, tag: bytes | None = None) -> Iterator[list[tuple[bytes, Entry]]]:
+        """Batches of the entries under this view's prefix, expired ones included."""
+        pending = self._pending()
+        yield [
+            (key, entry)
+            for key, entry in pending.items()
+            if entry and key.startswith(self._prefix) and tag in (None, entry.tag)
+        ]
+        cursor = 0
+        while True:
+            try:
+                cursor, found = lookup.scan(
+                    self._store(), self._caller, cursor, _BUCKETS_AT_ONCE, self._prefix, tag
+                )
+            except Detached:
+                continue
+            yield [pair for pair in found if pair[0] not in pending]
+            if not cursor:
+                return
+
+
+def _remove_tagged(transaction: Transaction, keys: list[bytes], tag: bytes | None) -> int:
+    removed = 0
+    for key in keys:
+        entry = transaction.get(key, False)
+        if entry is not None and tag in (None, entry.tag):
+            transaction.put(key, None)
+            removed += 1
+    return removed

@@ -1,0 +1,191 @@
+"""Values that go in and out as files, in constant memory."""
+
+import io
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import ExitStack
+from datetime import timedelta
+from functools import partial
+from typing import BinaryIO, Protocol
+
+from spillcache.core.base import Base, Result
+from spillcache.core.caller import Caller
+from spillcache.core.messages import report_unreadable, show_key
+from spillcache.core.store import Store
+from spillcache.core.transaction import Reading
+from spillcache.encodings.compression import decompress
+from spillcache.encodings.errors import (
+    DiskFull,
+    Timeout,
+    Unreadable,
+    UnsupportedType,
+    ValueTooLarge,
+    WrongType,
+)
+from spillcache.encodings.values import Kind
+from spillcache.tiers.flash import entry_at, locator_of
+from spillcache.tiers.interruptions import Broken, Shortage
+from spillcache.tiers.region import Mark
+from spillcache.tiers.streams import BLOCK_SIZE, RecordReader, head_size, write_record
+
+
+class Readable(Protocol):
+    """A file opened for reading bytes."""
+
+    def read(self, size: int, /) -> bytes | None: ...
+
+
+class Streams(Base):
+    """A streamed value is `bytes` like any other: `get` reads it whole, and `set` can write it."""
+
+    def set_stream(
+        self,
+        key: Hashable,
+        file: Readable,
+        expire: float | timedelta | None = None,
+        tag: Hashable = None,
+    ) -> bool:
+        """Store the rest of a binary file under `key`. The old value stays until it is all in.
+
+        Inside `transact()` the value is held in memory until the commit.
+        """
+        encoded, store = self._key(key), self._writable_store()
+        self._entry_for(encoded, b"", expire, tag)  # refused now, and not after a gigabyte
+        blocks = _blocks(file, store.settings().flash_limit)
+        first = list(itertools.islice(blocks, 2))
+        if len(first) < 2 or store.writer.holds_gate():
+            return self.set(key, b"".join([*first, *blocks]), expire, tag)
+        with ExitStack() as reservations:
+            upload = _Upload(store, self._caller, encoded, reservations)
+            locator = upload.write(itertools.chain(first, blocks))
+            if like := self._entry_for(encoded, b"", expire, tag):
+                self._put_entry(store, encoded, entry_at(like, locator))
+            else:
+                self.delete(key)
+        return True
+
+    def open_stream(self, key: Hashable) -> BinaryIO:
+        """A seekable binary file of the `bytes` under `key`. Raises KeyError if it is absent.
+
+        The value is verified first. It stays readable if the key is replaced or evicted.
+        """
+        stream = self._read(_open, self._key(key))
+        self._count(stream is not None)
+        if stream is None:
+            raise KeyError(key)
+        return stream
+
+
+def _blocks(file: Readable, flash_limit: int) -> Iterator[bytes]:
+    """Whole blocks, but for the last."""
+    if not hasattr(file, "read"):
+        raise UnsupportedType(f"file cannot be a {type(file).__name__}: give one opened with 'rb'")
+    size, block = 0, bytearray()
+    while True:
+        piece = file.read(BLOCK_SIZE - len(block))
+        if not isinstance(piece, bytes | bytearray | memoryview):
+            raise UnsupportedType(
+                f"the file gave {type(piece).__name__}, not bytes: open it with 'rb', blocking"
+            )
+        size += len(piece)
+        if size > flash_limit // 4:
+            raise ValueTooLarge(
+                f"the stream is over a quarter of flash_limit ({flash_limit:,} bytes); raise "
+                "flash_limit or split the value"
+            )
+        block += piece
+        while len(block) >= BLOCK_SIZE or (block and not piece):
+            yield bytes(block[:BLOCK_SIZE])
+            del block[:BLOCK_SIZE]
+        if not piece:
+            return
+
+
+class _Upload:
+    """Writes a value of unknown size to a segment of its own, which grows as it comes."""
+
+    def __init__(self, store: Store, caller: Caller, key: bytes, reservations: ExitStack) -> None:
+        self._store = store
+        self._flash = store.flash
+        self._caller = caller
+        self._key = key
+        self._reservations = reservations
+
+    def write(self, blocks: Iterator[bytes]) -> tuple[int, int, int]:
+        """Returns the locator."""
+        segment, offset = self._reserve(self._flash.reserve_segment, 0)
+        locator = self._record(segment, offset, self._making_room(segment, blocks))
+        if locator[2] < self._flash.segment_size // 4:  # the log has few slots for its own files
+            file = self._flash.file(segment)
+            reader = file and RecordReader(file, self._store.region.seed, self._key, locator)
+            if not (reader and reader.is_intact):
+                raise _taken_back()
+            locator = self._record(
+                *self._reserve(self._flash.reserve_record, locator[2]), reader.blocks()
+            )
+        if self._store.settings().durability == "always" and (file := self._flash.file(locator[0])):
+            self._store.writer.sync_file(file)
+        return locator
+
+    def _reserve(
+        self, reserve: Callable[[int, int, float], tuple[int, int]], size: int
+    ) -> tuple[int, int]:
+        segment, offset = self._provided(reserve, _padded(head_size(self._key) + size))
+        self._reservations.callback(self._flash.release, segment)
+        return segment, offset
+
+    def _provided(self, reserve: Callable[[int, int, float], Result], size: int) -> Result:
+        while True:
+            ceiling = self._store.settings().flash_limit - self._flash.segment_size
+            try:
+                return reserve(size, ceiling, self._caller.timeout)
+            except (Shortage, DiskFull) as shortage:
+                self._store.host.relieve(shortage, self._caller, self._key)
+
+    def _making_room(self, segment: int, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        for block in blocks:
+            if not self._provided(partial(self._flash.enlarge, segment), _padded(len(block))):
+                raise _taken_back()
+            yield block
+
+    def _record(self, segment: int, offset: int, blocks: Iterable[bytes]) -> tuple[int, int, int]:
+        file = self._flash.file(segment)
+        if file is None:
+            raise _taken_back()
+        size = write_record(file, self._store.region.seed, self._key, segment, offset, blocks)
+        self._store.region.add_to_mark(Mark.BYTES_WRITTEN, head_size(self._key) + size)
+        return segment, offset, size
+
+
+def _padded(size: int) -> int:
+    return -(-size // 8) * 8
+
+
+def _taken_back() -> Timeout:
+    return Timeout("the stream stalled for a minute and lost its room on flash; write it again")
+
+
+def _open(reading: Reading, key: bytes) -> BinaryIO | None:
+    entry = reading.get(key)
+    if entry is None:
+        return None
+    kind, value = entry.kind, b""
+    if kind == Kind.BYTES and entry.value is None and locator_of(entry)[2] > BLOCK_SIZE:
+        file = reading.store.flash.file(locator_of(entry)[0])
+        reader = file and RecordReader(file, reading.store.region.seed, key, locator_of(entry))
+        if not (reader and reader.is_intact):
+            raise Broken(key)
+        return io.BufferedReader(reader)
+    if kind in (Kind.BYTES, Kind.ZSTD):
+        value = reading.value(key, entry)
+    if kind == Kind.ZSTD:
+        try:
+            kind, value = decompress(value)
+        except Unreadable as reason:
+            report_unreadable(key, reason)
+            return None
+    if kind != Kind.BYTES:
+        raise WrongType(
+            f"the key {show_key(key)} holds no bytes, so it cannot be a stream; use get"
+        )
+    return io.BytesIO(value)

@@ -1,0 +1,1 @@
+"""The engine: reads, writes, transactions, eviction and upkeep, and a handle's hold on them."""

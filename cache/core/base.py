@@ -1,0 +1,121 @@
+"""A handle's life: opening, pickling and closing."""
+
+import os
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+from spillcache.core.attachment import attachment_for
+from spillcache.core.engine import Engine
+from spillcache.core.handle import Handle
+from spillcache.core.store import Store
+from spillcache.encodings.errors import SettingError
+from spillcache.settings import Options, Settings, split
+from spillcache.tiers.interruptions import Detached
+
+Result = TypeVar("Result")
+PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+def directory_path(directory: object) -> str:
+    """The absolute path that a caller means."""
+    path = os.fsdecode(directory) if isinstance(directory, str | bytes | os.PathLike) else ""
+    if not path or "\0" in path or "://" in path:
+        shown = "a URL" if "://" in path else repr(directory)  # which may hold a password
+        raise SettingError(
+            f"the directory cannot be {shown}: give a path, or use Cache.temporary()"
+        )
+    return os.path.abspath(os.path.expanduser(path))
+
+
+class Base(Handle):
+    """What every group of calls builds on."""
+
+    def __init__(self, directory: PathLike, **settings: Any) -> None:
+        self._prepare(directory_path(directory), *split(settings))
+        try:
+            engine = self._attachment.connect(self, self._caller, self._named, is_open=True)
+            if self._named and not self._options.readonly:
+                engine.configure(self._caller, self._named, by_open=True)
+        except BaseException:
+            self._attachment.release(self, self._caller)
+            raise
+
+    def _prepare(self, path: str, named: Mapping[str, Any], options: Options) -> None:
+        super().__init__(options)
+        self._path = path
+        self._named = named
+        self._options = options
+        self._attachment = attachment_for(path, options.readonly)
+
+    @classmethod
+    def temporary(cls, **settings: Any) -> Self:
+        """A cache in a new directory, which is removed when the cache is closed."""
+        import tempfile
+
+        path = tempfile.mkdtemp(prefix="spillcache-")
+        attachment = attachment_for(path, readonly=False)
+        attachment.is_temporary = True
+        attachment.remover_pid = os.getpid()
+        try:
+            return cls(path, **{"durability": "never", **settings})
+        except BaseException:
+            attachment.close_at_exit()
+            raise
+
+    def _engine(self) -> Engine:
+        return self._attachment.connect(self, self._caller, self._named, is_open=False)
+
+    def _retrying(self, call: Callable[[], Result]) -> Result:
+        """Make a call that is safe to repeat, again if the region is replaced under it."""
+        while True:
+            try:
+                return call()
+            except Detached:
+                self._store()
+
+    def _connect(self) -> Store:
+        return self._engine().store
+
+    @property
+    def directory(self) -> str:
+        """The absolute path of the cache's directory."""
+        return self._path
+
+    @property
+    def settings(self) -> Settings:
+        """The stored settings that are in effect."""
+        return self._store().settings()
+
+    def close(self) -> None:
+        """Sync and detach, if this is the process's last handle. A later call attaches again."""
+        self._let_go()
+        self._attachment.release(self, self._caller)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.close()
+
+    def __getstate__(self) -> tuple[str, Mapping[str, Any], Options, bool]:
+        return self._path, self._named, self._options, self._attachment.is_temporary
+
+    def __setstate__(self, state: tuple[str, Mapping[str, Any], Options, bool]) -> None:
+        self._prepare(*state[:3])
+        self._attachment.is_temporary |= state[3]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _blank, (type(self),), self.__getstate__()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._path!r})"
+
+
+def _blank(cls: type[Base]) -> Base:
+    return cls.__new__(cls)

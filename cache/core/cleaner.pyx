@@ -1,0 +1,231 @@
+"""Empties a flash segment: each live value is moved to the head of the log, or evicted."""
+
+cimport cython
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+
+from spillcache.core cimport eviction, room
+from spillcache.core.caller cimport Caller
+from spillcache.encodings.entry cimport (
+    EXPIRES, LOCATOR_SIZE, ON_FLASH, Entry, Locator, View,
+    has_expired, is_part, new_entry, read_locator, record_size, same_place, write_locator,
+)
+from spillcache.encodings.unsigned cimport get_uint
+from spillcache.core.store cimport Store
+from spillcache.tiers cimport index, table
+from spillcache.tiers.machine cimport crash_point
+from spillcache.tiers.region cimport Mark, Region, begin
+from spillcache.tiers.table cimport Found, look_up
+
+from spillcache.encodings.errors import DiskFull
+from spillcache.tiers.interruptions import FlashShortage, Shortage
+
+
+cdef enum:
+    MAX_KEY_SIZE = 1 << 17
+
+cdef uint64_t SCAN_END = <uint64_t>1 << 32
+
+
+def list_records(const uint8_t[::1] window, uint64_t start):
+    """(key, offset) for the records that seem to start in `window`, and the offset to go on at.
+
+    That is None if what follows is no record. Nothing is trusted: the index decides what is live.
+    """
+    cdef uint64_t used = 0, size = window.shape[0], head, key_size
+    records = []
+    while used + 8 <= size:
+        head = get_uint(&window[used], 8)
+        key_size = head & 0xFFFFFF
+        if not head:  # reserved by a writer that then died or gave up
+            used += 8
+        elif key_size > MAX_KEY_SIZE:
+            return records, None
+        elif used + 8 + key_size > size:
+            break
+        else:
+            records.append(((&window[0])[used + 8:used + 8 + key_size], start + used))
+            used += record_size(key_size, head >> 24)
+    return records, start + used if used else None
+
+
+@cython.final
+cdef class Cleaner:
+    """Works on one segment, which must be frozen.
+
+    If it `evicts`, values go, except that with `spares` those stay that were read.
+    """
+
+    cdef Store store
+    cdef Caller caller
+    cdef Region region
+    cdef uint64_t segment
+    cdef uint64_t ceiling
+    cdef bint evicts
+    cdef bint spares
+    cdef object pinned
+    cdef readonly list damaged
+    cdef readonly uint64_t spared_bytes  # left in place
+    cdef readonly uint64_t moved_bytes
+
+    def __init__(
+        self, Store store not None, Caller caller not None, segment, ceiling, evicts, spares, pinned
+    ):
+        self.store = store
+        self.caller = caller
+        self.region = store.region
+        self.segment = segment
+        self.ceiling = ceiling
+        self.evicts = evicts
+        self.spares = spares
+        self.pinned = pinned
+        self.damaged = []
+
+    cdef bint is_live(self, bytes key, uint64_t offset, Found* found) noexcept:
+        cdef Locator wanted = Locator(self.segment, offset, 0), stored
+        if not look_up(self.region, key, len(key), found) or not found.view.flags & ON_FLASH:
+            return False
+        stored = read_locator(found.view.value)
+        return same_place(&stored, &wanted)
+
+    def clean(self, list records not None, bint moves):
+        """Deal with some of the segment's records. Safe to repeat if it raises.
+
+        Unless `moves`, a value that deserves to stay only loses its uses.
+        """
+        cdef uint64_t now_ms = self.store.now_if_needed(self.caller)
+        cdef Locator locator
+        cdef Entry entry
+        cdef bytes key
+        staged = []
+        try:
+            for key, offset in records:
+                size = self.judge(key, offset, now_ms, not self.spares)
+                locator = Locator(self.segment, offset, size)
+                if not locator.size:
+                    continue
+                if not moves:
+                    self.spared_bytes += record_size(len(key), locator.size)
+                    continue
+                entry = new_entry(0, self.store.flash.read(key, len(key), &locator), 0, None)
+                if entry.value is None:
+                    self.drop_damaged(key, offset)
+                    continue
+                try:
+                    self.store.flash.append(key, entry, self.ceiling, self.caller.timeout)
+                except (FlashShortage, DiskFull):
+                    if not self.evicts or self.judge(key, offset, now_ms, True):
+                        raise
+                else:
+                    staged.append((key, offset, entry))
+                    self.moved_bytes += record_size(len(key), locator.size)
+        finally:
+            try:
+                self.store.flash.make_durable([move[2] for move in staged])
+                for key, offset, entry in staged:
+                    self.complete_move(key, offset, entry)
+            finally:
+                for move in staged:
+                    self.store.flash.settle(move[2])
+
+    cdef uint64_t judge(self, bytes key, uint64_t offset, uint64_t now_ms, bint must) except? 0:
+        """Remove the record's key if it should go. Returns the value's size if it stays, else 0."""
+        cdef Found found, owner
+        self.store.writer.lock(self.caller.timeout, True)
+        try:
+            if not self.is_live(key, offset, &found):
+                return 0
+            owner = found
+            if is_part(key, len(key)) and not table.find_owner(self.region, &owner):
+                room.discard(self.store.writer, &found, Mark.PARTS_DISCARDED)
+                return 0
+            if (
+                has_expired(&owner.view, now_ms)
+                and not eviction.is_pinned(&owner.view, self.pinned)
+            ) or (
+                self.evicts
+                and (must or not index.get_uses(found.place.bucket, found.place.slot))
+                and eviction.may_evict(self.region, &owner.view, self.pinned)
+            ):
+                room.evict(self.store.writer, &owner, Mark.FLASH_EVICTIONS, now_ms)
+                if self.is_live(key, offset, &found):
+                    room.discard(self.store.writer, &found, Mark.PARTS_DISCARDED)
+                return 0
+            if self.evicts:
+                index.set_uses(found.place.bucket, found.place.slot, 0)
+            return read_locator(found.view.value).size
+        finally:
+            self.store.writer.unlock()
+
+    cdef int drop_damaged(self, bytes key, uint64_t offset) except -1:
+        cdef Found found
+        self.store.writer.lock(self.caller.timeout, True)
+        try:
+            if self.is_live(key, offset, &found):
+                table.find_owner(self.region, &found)
+                self.damaged.append(found.view.key[:found.view.key_size])
+                room.discard(self.store.writer, &found, Mark.DAMAGED)
+            if self.is_live(key, offset, &found):
+                room.discard(self.store.writer, &found, Mark.PARTS_DISCARDED)
+        finally:
+            self.store.writer.unlock()
+        return 0
+
+    cdef int complete_move(self, bytes key, uint64_t offset, Entry moved) except -1:
+        """Wait for journal room if need be: the spare segment has no room for a second copy."""
+        while True:
+            try:
+                return self.repoint(key, offset, moved)
+            except Shortage as shortage:
+                self.store.host.relieve(shortage, self.caller, self.pinned)
+
+    cdef int repoint(self, bytes key, uint64_t offset, Entry moved) except -1:
+        cdef Found found
+        cdef View view
+        cdef bytes tag
+        cdef uint8_t locator[LOCATOR_SIZE]
+        self.store.writer.lock(self.caller.timeout, True)
+        try:
+            if self.is_live(key, offset, &found) and self.store.flash.accepts(&moved.locator):
+                write_locator(locator, &moved.locator)
+                tag = found.view.tag[:found.view.tag_size]
+                view = found.view
+                view.key, view.tag, view.value = key, tag, locator
+                begin(self.region)
+                self.store.writer.frame.put(&view)
+                self.store.writer.frame.grows = False  # it frees disk, so a full one must allow it
+                table.put(self.region, &found, &view, index.Cell(0, 0, 0, 0))
+                crash_point("relocate")
+                self.store.writer.commit(False)
+        finally:
+            self.store.writer.unlock()
+        return 0
+
+
+def find_values(Store store not None, Caller caller not None, uint64_t segment):
+    """Search the index, for when a segment's own bytes do not tell.
+
+    Returns (key, offset) for the values in `segment`, and the segments with a value that expires.
+    """
+    cdef Region region = store.region
+    cdef uint64_t cursor = 0
+    cdef index.Chain chain
+    cdef Locator locator
+    cdef Found found
+    cdef uint32_t cell
+    records, expiring = [], set()
+    while cursor < SCAN_END:
+        store.writer.lock(caller.timeout, False)
+        try:
+            cursor = index.scan_step(region, cursor, &chain)
+            for cell in range(chain.count):
+                index.view_at(region, chain.cells[cell].reference, &found.view)
+                if found.view.flags & ON_FLASH:
+                    locator = read_locator(found.view.value)
+                    if locator.segment == segment:
+                        records.append((found.view.key[:found.view.key_size], locator.offset))
+                    table.find_owner(region, &found)
+                    if found.view.flags & EXPIRES:
+                        expiring.add(locator.segment)
+        finally:
+            store.writer.unlock()
+    return records, expiring

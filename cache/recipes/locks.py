@@ -1,0 +1,295 @@
+"""Locks, semaphores and rate limiters, shared by all processes, for threads and for asyncio."""
+
+import math
+import os
+import time
+from collections.abc import Hashable
+from datetime import timedelta
+from typing import Any, NamedTuple, Self
+
+from spillcache.encodings.errors import SettingError, SpillcacheError, Timeout, UnsupportedType
+from spillcache.encodings.keys import encode_key
+from spillcache.recipes.leases import HOLDER_SIZE
+from spillcache.recipes.runners import Backend, Expire, Runner, finish, pauses
+from spillcache.tiers.writer import current_owner
+
+_LONGEST_PERIOD_SECONDS = 100 * 365 * 86400
+
+
+class LockNotHeld(SpillcacheError, RuntimeError):
+    """A lock was released or extended without being held, or after its lease had run out."""
+
+
+def _seconds(name: str, given: object, *, may_be_zero: bool = False) -> float:
+    """A length of time, where None is for ever."""
+    if given is None:
+        return math.inf
+    seconds = given.total_seconds() if isinstance(given, timedelta) else given
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise UnsupportedType(
+            f"{name} cannot be a {type(given).__name__}: give seconds or a timedelta"
+        )
+    if not (seconds > 0 or (may_be_zero and seconds == 0)):
+        least = "zero or more" if may_be_zero else "more than zero"
+        raise SettingError(f"{name} cannot be {given!r}: give {least} seconds")
+    return seconds
+
+
+def _count(name: str, given: object) -> int:
+    if isinstance(given, bool) or not isinstance(given, int):
+        raise UnsupportedType(f"{name} cannot be a {type(given).__name__}: give an int")
+    if given < 1:
+        raise SettingError(f"{name} cannot be {given}: give 1 or more")
+    return given
+
+
+class _Guard:
+    """Something that callers wait for."""
+
+    def __init__(self, runner: Runner, kind: str, name: Hashable, timeout: Expire) -> None:
+        self._runner = runner
+        self._kind = kind
+        self._key = (kind, name)
+        self._timeout = _seconds("timeout", timeout, may_be_zero=True)
+        self.name = name
+        encode_key(self._key)
+
+    def __repr__(self) -> str:
+        return f"<{self._kind} {self.name!r}>"
+
+    def _patience(self, timeout: Expire) -> float:
+        return self._timeout if timeout is None else _seconds("timeout", timeout, may_be_zero=True)
+
+    async def _sleep(self, seconds: float) -> None:
+        if await self._runner.run(lambda cache: cache._in_transaction()):
+            raise Timeout(
+                f"waiting for the {self._kind} {self.name!r} inside transact() would stop every "
+                "other writer; acquire it before the transaction"
+            )
+        await self._runner.sleep(seconds)
+
+    def _require(self, is_acquired: bool) -> None:
+        if not is_acquired:
+            raise Timeout(
+                f"the {self._kind} {self.name!r} was not to be had within {self._timeout:g} s; "
+                "raise its timeout, or try again later"
+            )
+
+
+class _Hold(NamedTuple):
+    pid: int
+    owner: object
+
+
+class _Keeper:
+    """Keeps the handles of held locks alive: collecting one could detach, and free its locks."""
+
+    def __init__(self) -> None:
+        self._kept: dict[bytes, tuple[Backend, float]] = {}
+        self._sweep_at = 64
+
+    def keep(self, holder: bytes, cache: Backend, seconds: float) -> None:
+        now = time.monotonic()
+        self._kept[holder] = cache, now + seconds
+        if len(self._kept) >= self._sweep_at:  # some locks are left to run out
+            for other, (_, deadline) in self._kept.copy().items():
+                if deadline < now:
+                    self.let_go(other)
+            self._sweep_at = 64 + 2 * len(self._kept)
+
+    def let_go(self, holder: bytes) -> None:
+        self._kept.pop(holder, None)
+
+
+_keeper = _Keeper()
+
+
+class _Leased(_Guard):
+    """Up to `slots` leases on one name. Threads and tasks may share the object."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        kind: str,
+        name: Hashable,
+        slots: int,
+        expire: Expire,
+        timeout: Expire,
+    ) -> None:
+        super().__init__(runner, kind, name, timeout)
+        self._slots = _count("limit", slots)
+        self._expire = _seconds("expire", expire)
+        self._holds: dict[bytes, _Hold] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_holds": {}}
+
+    async def _acquire(self, timeout: Expire) -> bool:
+        holder, waits = os.urandom(HOLDER_SIZE), pauses(self._patience(timeout))
+        while not await self._runner.run(
+            lambda cache: cache._take_lease(self._key, holder, self._expire, self._slots),
+            undo=lambda cache, is_taken: is_taken and cache._drop_lease(self._key, holder),
+        ):
+            if (pause := next(waits, None)) is None:
+                return False
+            await self._sleep(pause)
+        self._holds[holder] = _Hold(os.getpid(), current_owner())
+        _keeper.keep(holder, self._runner.cache, self._expire)
+        return True
+
+    def _holder(self) -> bytes:
+        """The running thread's or task's latest lease, or else this process's."""
+        pid, owner = os.getpid(), current_owner()
+        holds = {holder: hold for holder, hold in self._holds.copy().items() if hold.pid == pid}
+        own = [holder for holder, hold in holds.items() if hold.owner == owner]
+        if not holds:
+            raise LockNotHeld(
+                f"the {self._kind} {self.name!r} is not held through this object; keep the one "
+                "that acquired it"
+            )
+        return (own or list(holds))[-1]
+
+    async def _release(self, is_quiet: bool = False) -> None:
+        holder = self._holder()
+        hold = self._holds.pop(holder, None)
+        try:
+            was_held = await self._runner.run(lambda cache: cache._drop_lease(self._key, holder))
+        except SpillcacheError:
+            if hold is not None:
+                self._holds[holder] = hold  # so that the caller can try again
+            raise
+        _keeper.let_go(holder)
+        if not (was_held or is_quiet):
+            raise self._lost()
+
+    async def _extend(self, expire: Expire) -> None:
+        holder = self._holder()
+        seconds = self._expire if expire is None else _seconds("expire", expire)
+        if not await self._runner.run(lambda cache: cache._renew_lease(self._key, holder, seconds)):
+            raise self._lost()
+        _keeper.keep(holder, self._runner.cache, seconds)
+
+    async def _locked(self) -> bool:
+        count: int = await self._runner.run(lambda cache: cache._count_leases(self._key))
+        return count >= self._slots
+
+    def _lost(self) -> LockNotHeld:
+        return LockNotHeld(
+            f"the lease on the {self._kind} {self.name!r} had ended, so others may have taken it "
+            f"meanwhile; raise expire ({self._expire:g} s), or call extend() in time"
+        )
+
+
+class Lock(_Leased):
+    """A lock or a semaphore. A hold ends on release, after `expire`, or with its process."""
+
+    def acquire(self, timeout: Expire = None) -> bool:
+        """Wait for a hold. False after `timeout` seconds; 0 tries once."""
+        return finish(self._acquire(timeout))
+
+    def release(self) -> None:
+        """End the hold. Raises LockNotHeld if there is none, or it had run out."""
+        finish(self._release())
+
+    def extend(self, expire: Expire = None) -> None:
+        """Make the hold last for `expire` seconds from now. Raises LockNotHeld."""
+        finish(self._extend(expire))
+
+    def locked(self) -> bool:
+        """Whether `acquire` would have to wait."""
+        return finish(self._locked())
+
+    def __enter__(self) -> Self:
+        self._require(self.acquire())
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        finish(self._release(is_quiet=kind is not None))
+
+
+class AsyncLock(_Leased):
+    """`Lock` for asyncio. A task that is cancelled while it acquires holds nothing."""
+
+    async def acquire(self, timeout: Expire = None) -> bool:
+        """Wait for a hold. False after `timeout` seconds; 0 tries once."""
+        return await self._acquire(timeout)
+
+    async def release(self) -> None:
+        """End the hold. Raises LockNotHeld if there is none, or it had run out."""
+        await self._release()
+
+    async def extend(self, expire: Expire = None) -> None:
+        """Make the hold last for `expire` seconds from now. Raises LockNotHeld."""
+        await self._extend(expire)
+
+    async def locked(self) -> bool:
+        """Whether `acquire` would have to wait."""
+        return await self._locked()
+
+    async def __aenter__(self) -> Self:
+        self._require(await self.acquire())
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self._release(is_quiet=kind is not None)
+
+
+class _Limited(_Guard):
+    """A bucket of `burst` permits, which refills at `limit` in every `per` seconds."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        name: Hashable,
+        limit: int,
+        per: float | timedelta,
+        burst: int | None,
+        timeout: Expire,
+    ) -> None:
+        super().__init__(runner, "rate limiter", name, timeout)
+        seconds, limit = _seconds("per", per), _count("limit", limit)
+        if seconds > _LONGEST_PERIOD_SECONDS:
+            raise SettingError(f"per cannot be {per!r}: give at most 100 years")
+        self._burst = limit if burst is None else _count("burst", burst)
+        self._permit_ns = math.ceil(seconds * 1e9 / limit)
+
+    async def _acquire(self, timeout: Expire, cost: int) -> bool:
+        if _count("cost", cost) > self._burst:
+            raise SettingError(f"a cost of {cost} can never be met: raise burst ({self._burst})")
+        deadline = time.monotonic() + self._patience(timeout)
+        terms = self._key, cost * self._permit_ns, self._burst * self._permit_ns
+        while wait := await self._runner.run(lambda cache: cache._spend(*terms)):
+            if time.monotonic() + wait > deadline:
+                return False
+            await self._sleep(min(max(wait, 0.001), 1))  # the cache's clock has milliseconds
+        return True
+
+
+class RateLimiter(_Limited):
+    """Permits at a steady rate. `with` takes one."""
+
+    def acquire(self, timeout: Expire = None, cost: int = 1) -> bool:
+        """Wait for `cost` permits. False as soon as they cannot come within `timeout` seconds."""
+        return finish(self._acquire(timeout, cost))
+
+    def __enter__(self) -> Self:
+        self._require(self.acquire())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """A permit is not given back."""
+
+
+class AsyncRateLimiter(_Limited):
+    """`RateLimiter` for asyncio."""
+
+    async def acquire(self, timeout: Expire = None, cost: int = 1) -> bool:
+        """Wait for `cost` permits. False as soon as they cannot come within `timeout` seconds."""
+        return await self._acquire(timeout, cost)
+
+    async def __aenter__(self) -> Self:
+        self._require(await self.acquire())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """A permit is not given back."""

@@ -1,0 +1,66 @@
+"""Calls on a `Cache` from an asyncio loop, which they never block."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from spillcache.encodings.errors import Timeout
+from spillcache.recipes.runners import Result
+from spillcache.tiers.log import logger
+
+
+class LoopRunner:
+    """Tries a call on the loop, and repeats it in the loop's executor if it would have waited."""
+
+    def __init__(self, cache: Any) -> None:
+        self.cache = cache
+        self.inline = cache._view(cache._prefix, cache._caller.impatient())
+        """Raises Timeout, having changed nothing, where `cache` would wait or do I/O."""
+        self.inline._follow(cache)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoopRunner, (self.cache,)
+
+    async def run(
+        self, call: Callable[[Any], Result], undo: Callable[[Any, Result], object] | None = None
+    ) -> Result:
+        try:
+            return call(self.inline)
+        except Timeout:
+            pass
+        return await self.run_slow(call, undo)
+
+    async def run_slow(
+        self, call: Callable[[Any], Result], undo: Callable[[Any, Result], object] | None = None
+    ) -> Result:
+        """Once handed over, the call is made even if the task is cancelled: it may be a release."""
+        loop, outcome = asyncio.get_running_loop(), Future[Result]()
+        ended = loop.run_in_executor(
+            None, contextvars.copy_context().run, self._work, call, outcome
+        )
+        try:
+            await asyncio.shield(ended)
+        except asyncio.CancelledError:
+            if undo is not None:
+                loop.run_in_executor(None, self._undo, undo, outcome)
+            raise
+        return outcome.result()
+
+    def _work(self, call: Callable[[Any], Result], outcome: Future[Result]) -> None:
+        try:
+            outcome.set_result(call(self.cache))
+        except BaseException as error:
+            outcome.set_exception(error)
+        self.inline._follow(self.cache)
+
+    def _undo(self, undo: Callable[[Any, Result], object], outcome: Future[Result]) -> None:
+        try:
+            if outcome.exception() is None:
+                undo(self.cache, outcome.result())
+        except Exception as error:
+            logger().error("what a cancelled call took could not be given back: %s", error)
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)

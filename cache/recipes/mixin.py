@@ -1,0 +1,94 @@
+"""The calls that compute a value once, and those that coordinate processes."""
+
+from collections.abc import Callable, Hashable, Iterable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from spillcache.encodings.errors import UnsupportedType
+from spillcache.recipes.flight import MISSING, Flight
+from spillcache.recipes.locks import Lock, RateLimiter
+from spillcache.recipes.runners import Backend, Blocking, Expire, Result, Runner
+from spillcache.settings import parse_expire
+
+if TYPE_CHECKING:
+    from spillcache.recipes.memoizing import Memoizer
+
+_CO_COROUTINE = 0x80  # as in inspect, which is slow to import
+
+
+class Recipes:
+    """A mixin for anything that is a `Backend`."""
+
+    def get_or_set(
+        self: Backend, key: Hashable, fn: Callable[[], Result], expire: Expire = None
+    ) -> Result:
+        """The value under `key`, or else the result of `fn()`, which is stored.
+
+        Of all the callers that miss together, in any process, one runs `fn` and the rest wait.
+        """
+        check_computation(fn, expire)
+        value: Result = self.get(key, MISSING)
+        if value is MISSING:
+            if getattr(getattr(fn, "__code__", None), "co_flags", 0) & _CO_COROUTINE:
+                raise UnsupportedType("fn cannot be async here: use AsyncCache.get_or_set")
+            value = Flight(Blocking(self), key, expire).compute(fn)
+        return value
+
+    def memoize(
+        self: Backend,
+        expire: Expire = None,
+        tag: Hashable = None,
+        ignore: Iterable[str] = (),
+        key: Callable[..., object] | None = None,
+        name: str | None = None,
+        version: Hashable = None,
+        unless: Callable[[Any], object] | None = None,
+    ) -> "Memoizer[bool, int]":
+        """A decorator that stores a function's results by its arguments, as `get_or_set` would.
+
+        `ignore` names parameters that do not count, and `key(*args, **kwargs)` stands in for all.
+        `name` replaces the function's module and name, and `version` the hash of its code.
+        A result is not stored if `unless(result)` is true.
+        """
+        from spillcache.recipes.memoizing import Memoizer
+
+        def loop_runner() -> Runner:
+            from spillcache.recipes.loop_runner import LoopRunner
+
+            return LoopRunner(self)
+
+        return Memoizer(self, loop_runner, False, expire, tag, ignore, key, name, version, unless)
+
+    def lock(self: Backend, name: Hashable, expire: Expire = 30, timeout: Expire = None) -> Lock:
+        """A lock for all processes. It is not re-entrant, and never evicted or cleared.
+
+        A hold lasts `expire` seconds at most. `with` raises Timeout after `timeout` seconds.
+        """
+        return Lock(Blocking(self), "lock", name, 1, expire, timeout)
+
+    def semaphore(
+        self: Backend, name: Hashable, limit: int, expire: Expire = 30, timeout: Expire = None
+    ) -> Lock:
+        """As `lock`, with up to `limit` holds at a time."""
+        return Lock(Blocking(self), "semaphore", name, limit, expire, timeout)
+
+    def rate_limiter(
+        self: Backend,
+        name: Hashable,
+        limit: int,
+        per: float | timedelta = 1,
+        burst: int | None = None,
+        timeout: Expire = None,
+    ) -> RateLimiter:
+        """`limit` permits in every `per` seconds. Up to `burst`, by default `limit`, are saved."""
+        return RateLimiter(Blocking(self), name, limit, per, burst, timeout)
+
+
+def check_computation(fn: object, expire: Expire) -> None:
+    """Refuse wrong arguments to `get_or_set` before anything is computed."""
+    if not callable(fn):
+        raise UnsupportedType(
+            f"fn cannot be a {type(fn).__name__}: give a function, or store the value with add()"
+        )
+    if expire is not None:
+        parse_expire(expire)

@@ -1,0 +1,1 @@
+"""Hashes, sets, sorted sets and lists as they are stored."""
