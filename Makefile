@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 COMPILED := $(shell find cache encodings tiers tools -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 SOURCES := $(shell find cache encodings tiers tools -name '*.py' -o -name '*.pyi')
 
-.PHONY: test torture fuzz sanitize demo bench lint build clean
+.PHONY: test torture fuzz sanitize dist-check demo bench lint build clean
 
 test: lint
 	$(BIN)/python -m tests.kills.variants faults
@@ -18,6 +18,11 @@ torture: build
 
 fuzz: build
 	$(BIN)/python -m tests.fuzz $(ARGS)
+
+# Installs the sdist and the last commit outside the checkout, with each extra. For example:
+# make dist-check PYTHONS="python3.11 python3.12 python3.13"
+dist-check: build
+	$(BIN)/python -m tests.release.installing $(or $(PYTHONS),$(BIN)/python)
 
 # The tests under AddressSanitizer and UBSan, with gcc on Linux. Python never frees all it has,
 # so leaks are not looked for. The crash points have a build of their own, and greenlets copy
@@ -50,7 +55,7 @@ build: .venv/built
 
 .venv/tools: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --upgrade 'pip>=25.1'
+	$(BIN)/pip install --quiet --upgrade 'pip>=25.3'
 	$(BIN)/pip install --quiet --group dev
 	touch $@
 

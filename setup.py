@@ -1,17 +1,20 @@
-"""Compiles the Cython modules. The rest of the packaging is in pyproject.toml."""
+"""Finds the packages and compiles the Cython modules. The metadata is in pyproject.toml."""
 
 import os
+import runpy
 import shutil
+import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
-PACKAGES = {
-    "cache": "spillcache",
-    "encodings": "spillcache.encodings",
-    "tiers": "spillcache.tiers",
-    "tools": "spillcache.tools",
+FOLDERS = {
+    "spillcache": "cache",
+    "spillcache.encodings": "encodings",
+    "spillcache.tiers": "tiers",
+    "spillcache.tools": "tools",
 }
 DECLARATIONS = Path("build/declarations")
 
@@ -20,7 +23,7 @@ def modules(suffix: str) -> dict[str, Path]:
     """The source files that end in `suffix`, by the name that they are imported as."""
     return {
         ".".join([package, *source.relative_to(folder).with_suffix("").parts]): source
-        for folder, package in PACKAGES.items()
+        for package, folder in FOLDERS.items()
         for source in sorted(Path(folder).rglob(f"*{suffix}"))
     }
 
@@ -50,13 +53,23 @@ def extensions() -> list[Extension]:
     ]
 
 
-if __name__ == "__main__":  # the compiler's worker processes may import this file
-    link_declarations()
-    setup(
-        ext_modules=cythonize(
+class Compile(build_ext):
+    """Runs Cython only for a real build, so that metadata and the sdist are quick to make."""
+
+    def run(self) -> None:
+        given = self.build_lib
+        if self.editable_mode:  # pip's folder is new each time, and all would be compiled again
+            self.build_lib = "build/modules"
+        self.parallel = self.parallel or os.cpu_count()
+        super().run()
+        self.build_lib = given
+
+    def build_extensions(self) -> None:
+        link_declarations()
+        translated = cythonize(
             extensions(),
             build_dir="build/generated",
-            nthreads=os.cpu_count(),
+            nthreads=self.parallel,
             include_path=[str(DECLARATIONS)],
             compiler_directives={
                 "language_level": 3,
@@ -64,8 +77,24 @@ if __name__ == "__main__":  # the compiler's worker processes may import this fi
                 "boundscheck": False,
                 "cdivision": True,
             },
-        ),
-        options={
-            "build_ext": {"parallel": os.cpu_count()},
-        },
+        )
+        sources = {extension.name: extension.sources for extension in translated}
+        for extension in self.extensions:
+            extension.sources = sources[extension.name]
+        super().build_extensions()
+
+
+if __name__ == "__main__":  # Cython's worker processes may import this file
+    try:
+        runpy.run_path("cache/platforms.py")
+    except ImportError as refusal:
+        sys.exit(f"error: {refusal}")
+    setup(
+        package_dir=FOLDERS,
+        packages=sorted({name.rpartition(".")[0] for name in modules(".py")}),
+        ext_modules=extensions(),
+        cmdclass={"build_ext": Compile},
+        # encodings/ has no __init__.py, which would hide the standard library's package of that
+        # name. Only the strict editable mode finds such a package.
+        options={"editable_wheel": {"mode": "strict"}},
     )

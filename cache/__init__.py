@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from spillcache import platforms  # noqa: F401 (first, so that its refusal is the one seen)
 from spillcache.cache import Cache
 from spillcache.calls.keyspace import KeyInfo
 from spillcache.encodings.errors import (
@@ -20,6 +21,8 @@ from spillcache.encodings.errors import (
 from spillcache.recipes.locks import LockNotHeld
 from spillcache.settings import Settings
 from spillcache.stats import Stats
+
+__version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from spillcache.asynchronous import AsyncCache

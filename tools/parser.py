@@ -1,18 +1,14 @@
 """The commands and their arguments, as data for argparse."""
 
 import math
-from argparse import (
-    Action,
-    ArgumentParser,
-    ArgumentTypeError,
-    RawDescriptionHelpFormatter,
-)
+from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
+from spillcache import __version__
 from spillcache.core.kinds import TYPES
 from spillcache.settings import Options
-from spillcache.tools.outcome import FINE, Failure
+from spillcache.tools.outcome import Failure
 
 Argument = tuple[tuple[str, ...], dict[str, Any]]
 
@@ -247,14 +243,6 @@ class _Parser(ArgumentParser):
         raise Failure(f"{message}; see `{self.prog} --help`")
 
 
-class _Version(Action):
-    def __call__(self, parser: ArgumentParser, *given: Any, **named: Any) -> None:
-        from importlib.metadata import version  # slow to import
-
-        print(f"spillcache {version('spillcache')}")
-        parser.exit(FINE)
-
-
 def main_parser() -> ArgumentParser:
     """What reads the arguments if they start with no command."""
     parser = _Parser(
@@ -263,7 +251,7 @@ def main_parser() -> ArgumentParser:
         epilog=_EPILOG,
         formatter_class=RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument("--version", action="version", version=f"spillcache {__version__}")
     choices = parser.add_subparsers(title="commands", metavar="COMMAND DIRECTORY", required=True)
     for name, command in COMMANDS.items():
         choices.add_parser(name, help=command.summary)
