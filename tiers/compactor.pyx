@@ -124,6 +124,13 @@ cdef void grow_index(Region region, uint64_t entries) noexcept nogil:
         region.finish()
 
 
+cdef bint spread_index(Region region) noexcept nogil:
+    """Split every bucket, to relieve a crowded one. False if there is room for no split at all."""
+    cdef uint64_t buckets = region.header.buckets
+    grow_index(region, 2 * buckets * index.GROW_LOAD)
+    return region.header.buckets > buckets
+
+
 cdef inline bint is_loose(const Header* header) noexcept nogil:
     """Whether the heap holds much more than its entries, or RAM that the index is owed."""
     cdef uint64_t top = header.books.top

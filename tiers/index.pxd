@@ -16,6 +16,12 @@ cdef enum:
     SHRINK_LOAD = 4
     MAX_CHAIN_BUCKETS = 32
     MAX_CELLS = MAX_CHAIN_BUCKETS * (SLOTS - 1)
+    # Chance does not make a chain this long, but keys that come or go in scan order do.
+    CROWDED_CELLS = 4 * SLOTS
+
+
+cdef extern from *:
+    const uint64_t SCAN_END "((uint64_t)1 << 32)"  # the cursor after the last bucket
 
 
 # One cache line. The used slots come first. If CHAINED, 11 are used, and the last reference is
@@ -132,6 +138,7 @@ cdef inline uint32_t scan_order(uint32_t hash) noexcept nogil:
 cdef bint locate(Region region, uint32_t number, uint32_t cell, Place* place) noexcept nogil
 cdef void load_chain(Region region, const Bucket* bucket, Chain* chain) noexcept nogil
 cdef uint64_t scan_step(Region region, uint64_t cursor, Chain* chain) noexcept nogil
+cdef bint is_crowded(Region region, uint32_t hash) noexcept nogil
 cdef bint insert(Region region, uint32_t hash, Cell cell) noexcept nogil
 cdef void repoint(Region region, const Place* place, uint32_t reference) noexcept nogil
 cdef void remove(Region region, uint32_t hash, const Place* place) noexcept nogil

@@ -162,6 +162,19 @@ cdef uint64_t scan_step(Region region, uint64_t cursor, Chain* chain) noexcept n
     return cursor
 
 
+cdef uint32_t chain_length(Region region, const Bucket* bucket) noexcept nogil:
+    cdef uint32_t cells = 0
+    while bucket != NULL:
+        cells += bucket.count & 15
+        bucket = next_bucket(region, bucket)
+    return cells
+
+
+cdef bint is_crowded(Region region, uint32_t hash) noexcept nogil:
+    """Whether the chain for `hash` calls for more buckets than the number of entries does."""
+    return chain_length(region, home_of(region, hash)) > CROWDED_CELLS
+
+
 cdef bint insert(Region region, uint32_t hash, Cell cell) noexcept nogil:
     """Add an entry whose key is absent. False, with nothing changed, if there is no room."""
     cdef Bucket* bucket = home_of(region, hash)
@@ -249,9 +262,17 @@ cdef bint split(Region region) noexcept nogil:
 
 
 cdef bint merge(Region region) noexcept nogil:
-    """Take one bucket away. False if there is no room, and then the change must be undone."""
+    """Take one bucket away.
+
+    False if that would crowd a chain, or there is no room, and then the change must be undone.
+    """
     cdef uint64_t removed = region.header.buckets - 1
     cdef Chain chain
+    if (
+        chain_length(region, bucket_at(region, parent_of(removed)))
+        + chain_length(region, bucket_at(region, removed))
+    ) > CROWDED_CELLS:
+        return False
     enter_stripe(region, removed)
     chain.count = 0
     load_chain(region, bucket_at(region, parent_of(removed)), &chain)

@@ -218,8 +218,10 @@ cdef class Replay:
                 break
             if found.present:
                 self.tally(&found.view, 1)
-            if outcome == table.INDEX_FULL or not compactor.gather(
-                region, heap.block_size(region, entry.size)
+            if not (
+                compactor.gather(region, heap.block_size(region, entry.size))
+                if outcome == table.HEAP_FULL
+                else outcome == table.CROWDED and compactor.spread_index(region)
             ):
                 if region.commit_error:
                     raise failure(region.commit_error, "allocate", region.memory.file.path)

@@ -9,6 +9,7 @@ cdef enum Outcome:
     DONE
     HEAP_FULL
     INDEX_FULL
+    CROWDED  # as INDEX_FULL, where more buckets would help
 
 
 # Where a key is, or would be. Valid until the index next changes.

@@ -88,7 +88,7 @@ cdef Outcome put(Region region, Found* found, const View* entry, Cell hints) noe
             hints.reference = reference
             if not index.insert(region, found.hash, hints):
                 heap.release(region, reference, units)
-                return INDEX_FULL
+                return CROWDED if index.is_crowded(region, found.hash) else INDEX_FULL
     account(region, entry, 1)
     return DONE
 

@@ -73,12 +73,13 @@ def clear(Writer writer not None, uint64_t amount, uint64_t now_ms):
     begin(region)
     writer.frame.clear()
     table.clear(region)
+    # At once: the entries are in scan order, and would crowd an index that grew with them.
+    while len(kept) > region.header.buckets * index.GROW_LOAD and index.split(region):
+        pass
     for key, entry in kept:
         (<Entry>entry).describe(key, &view)
         save(region, region.areas[HEAP] + end, heap.block_size(region, view.size))
         end += heap.block_size(region, view.size)
-        if region.header.books.entries > region.header.buckets * index.GROW_LOAD:
-            index.split(region)
         table.look_up(region, view.key, view.key_size, &found)
         if table.put(region, &found, &view, index.Cell(0, 0, 0, 0)) != table.DONE:
             raise CacheFull("ram_limit has no room for the locks that are held; raise it")

@@ -173,11 +173,13 @@ cdef int make_contiguous(
     cdef int error
     if outcome == table.HEAP_FULL and compactor.gather(region, size):
         return 0
+    if outcome == table.CROWDED and compactor.spread_index(region):
+        return 0
     error = region.commit_error
     if error:
         region.commit_error = 0
         raise failure(error, "allocate", region.memory.file.path)
-    if outcome == table.INDEX_FULL and (
+    if outcome != table.HEAP_FULL and (
         region.header.books.top > HEAP_START + region.header.books.live_bytes + size
     ):
         compactor.squeeze(region)
