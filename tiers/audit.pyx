@@ -14,15 +14,13 @@ from spillcache.encodings.prefixes cimport is_bare, is_protected
 from spillcache.encodings.unsigned cimport get_uint
 from spillcache.tiers cimport heap, index, table
 from spillcache.tiers.flash cimport FlashLog
+from spillcache.tiers.index cimport SCAN_END
 from spillcache.tiers.region cimport (
     BUCKETS, HEAP, HEAP_START, HOLE_CLASSES, OVERFLOW, SEGMENT_SLOTS, STRIPES,
     Books, Header, Region, Segment, block_at, segment_of, stripe_of,
 )
 from spillcache.tiers.table cimport Found, look_up
 from spillcache.tiers.writer cimport Writer
-
-
-cdef uint64_t SCAN_END = <uint64_t>1 << 32
 
 
 def audit_region(Writer writer not None, double timeout):

@@ -6,6 +6,7 @@ from posix.time cimport nanosleep, timespec
 
 from spillcache.encodings.entry cimport View
 from spillcache.tiers cimport index
+from spillcache.tiers.index cimport SCAN_END
 from spillcache.tiers.machine cimport crash_point, store
 from spillcache.tiers.region cimport IDLE, Region, block_at
 from spillcache.tiers.writer cimport Writer
@@ -16,7 +17,6 @@ cdef enum:
     CHUNK_BUCKETS = 128
     MAX_CHUNKS = 1024
 
-cdef uint64_t SCAN_END = <uint64_t>1 << 32
 
 cdef struct Chunk:
     uint64_t position

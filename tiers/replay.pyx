@@ -13,6 +13,7 @@ from spillcache.encodings.records cimport (
 )
 from spillcache.tiers cimport compactor, heap, index, table
 from spillcache.tiers.flash cimport FlashLog
+from spillcache.tiers.index cimport SCAN_END
 from spillcache.tiers.machine cimport crash_point, prefetch, raise_to
 from spillcache.tiers.region cimport BUCKETS, STRIPES, Mark, Region, Segment, hash_key, segment_of
 from spillcache.tiers.table cimport Found, look_up
@@ -26,8 +27,6 @@ from spillcache.tiers.file import failure
 cdef enum:
     LOOKAHEAD = 512  # bytes of journal whose buckets are fetched ahead of their turn
     SEARCH_STEPS = 16  # allowed for each byte that a search passes; garbage takes about one
-
-cdef uint64_t SCAN_END = <uint64_t>1 << 32
 
 
 @cython.final
@@ -235,7 +234,7 @@ cdef class Replay:
             self.anchors.add(entry.key[:entry.key_size])
         elif entry.flags & ON_FLASH and self.dangles(entry):
             self.may_dangle = True
-        compactor.tidy(region, 4)
+        compactor.tidy(region, compactor.TIDY_STEPS)
         return 0
 
     cdef inline int tally(self, const View* entry, int sign) except -1:

@@ -95,7 +95,7 @@ cdef list protected_entries(Region region):
     cdef index.Chain chain
     cdef View view
     cdef list entries = []
-    while len(entries) < region.header.books.protected and cursor < <uint64_t>1 << 32:
+    while len(entries) < region.header.books.protected and cursor < index.SCAN_END:
         cursor = index.scan_step(region, cursor, &chain)
         for cell in range(chain.count):
             index.view_at(region, chain.cells[cell].reference, &view)

@@ -12,6 +12,7 @@ from spillcache.encodings.entry cimport (
 from spillcache.encodings.unsigned cimport get_uint
 from spillcache.core.store cimport Store
 from spillcache.tiers cimport index, table
+from spillcache.tiers.index cimport SCAN_END
 from spillcache.tiers.machine cimport crash_point
 from spillcache.tiers.region cimport Mark, Region, begin
 from spillcache.tiers.table cimport Found, look_up
@@ -22,8 +23,6 @@ from spillcache.tiers.interruptions import FlashShortage, Shortage
 
 cdef enum:
     MAX_KEY_SIZE = 1 << 17
-
-cdef uint64_t SCAN_END = <uint64_t>1 << 32
 
 
 def list_records(const uint8_t[::1] window, uint64_t start):

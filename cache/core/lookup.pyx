@@ -11,6 +11,7 @@ from spillcache.encodings.entry cimport TAGGED, View, copy_entry, has_expired, i
 from spillcache.encodings.prefixes cimport is_bare, is_protected
 from spillcache.core.eviction cimport note_use
 from spillcache.tiers cimport index
+from spillcache.tiers.index cimport SCAN_END
 from spillcache.tiers.machine cimport load, lowest_bit, match_tags, prefetch, relax
 from spillcache.tiers.region cimport (
     STRIPES, Books, Region, block_at, hash_key, stripe_of, unchanged
@@ -22,7 +23,6 @@ cdef enum:
     BATCH_TRIES = 3
     WINDOW = 16      # keys whose memory is fetched together
 
-cdef uint64_t SCAN_END = <uint64_t>1 << 32
 cdef object TORN = object()
 
 

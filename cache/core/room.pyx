@@ -11,6 +11,7 @@ from spillcache.encodings.entry cimport (
     EXPIRES, PART_KEY_SIZE, Anchor, View, has_expired, lay_out_part_key
 )
 from spillcache.tiers cimport compactor, heap, index, table
+from spillcache.tiers.index cimport SCAN_END
 from spillcache.tiers.machine cimport crash_point, fetch_add
 from spillcache.tiers.region cimport HEAP_START, Region, begin, enter_stripe, save
 
@@ -22,7 +23,6 @@ cdef enum:
     # Parts removed in one change: few enough for the smallest shared undo log.
     BATCH_KEYS = 16
 
-cdef uint64_t SCAN_END = <uint64_t>1 << 32
 cdef uint64_t NEVER = <uint64_t>-1
 
 

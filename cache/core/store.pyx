@@ -24,7 +24,6 @@ cdef enum:
     WRITTEN
     AGAIN
     COUNTER_OWNER = 2   # the word after a line's hits and misses
-    TIDY_STEPS = 4      # a writer's share of resizing and compacting
     MAX_ATTEMPTS = 200  # each needs another writer to have taken the room that was just made
 
 
@@ -178,7 +177,7 @@ cdef class Store:
             writer.commit(True)
         if expired:
             fetch_add(&self.header.marks[<int>Mark.EXPIRATIONS], 1)
-        compactor.tidy(region, TIDY_STEPS)
+        compactor.tidy(region, compactor.TIDY_STEPS)
         return WRITTEN if holds else REFUSED
 
     cdef int try_expire(self, Caller caller, bytes key) except -1:
@@ -275,7 +274,7 @@ cdef class Store:
             if entry is not None and entry.kind == ANCHOR:
                 bury_if_rootless(region, get_uint(<uint8_t*>key + 1, 8))
         self.writer.commit(True)
-        compactor.tidy(region, TIDY_STEPS)
+        compactor.tidy(region, compactor.TIDY_STEPS)
         return True
 
     cdef int write_changes(self, dict changes, set lost, bint parts) except -1:

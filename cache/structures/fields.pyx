@@ -33,7 +33,6 @@ from spillcache.tiers.interruptions import Detached, Shortage
 
 cdef enum:
     UNCOMMON = -1
-    TIDY_STEPS = 4  # as for any other write
 
 
 cdef packed struct Root:
@@ -180,7 +179,7 @@ cdef bint swap(
             store.writer.abort()
             return False
         store.writer.commit(True)
-        compactor.tidy(store.region, TIDY_STEPS)
+        compactor.tidy(store.region, compactor.TIDY_STEPS)
         return True
     finally:
         store.writer.unlock()
