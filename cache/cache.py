@@ -158,6 +158,10 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists, Streams, Lea
         """Remove every one of `keys`, or none. Returns how many were present."""
         return self._write(_remove_all, [self._key(key) for key in listed_keys(keys)])
 
+    def _together(self, keys: Iterable[Hashable]) -> list[list[Any]]:
+        """`keys` in groups that one atomic call may name. Only a cluster needs more than one."""
+        return [list(keys)]
+
     def transact(self) -> AbstractContextManager[None]:
         """A block whose writes take effect together at its end, or not at all if it raises.
 

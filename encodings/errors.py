@@ -29,6 +29,18 @@ class ReadOnly(StorageError, PermissionError):
     """A write was asked of a handle opened with `readonly=True`."""
 
 
+class Unavailable(StorageError, ConnectionError):
+    """The server did not serve a call within `timeout`. The handle reconnects by itself."""
+
+
+class Unconfirmed(Unavailable):
+    """A write was sent and no reply came. It was applied once or not at all."""
+
+
+class Conflict(SpillcacheError, RuntimeError):
+    """Another client changed a key that a transaction on a server used. It changed nothing."""
+
+
 class ValueTooLarge(SpillcacheError, ValueError):
     """A key, tag or value is over a limit of size or nesting."""
 
@@ -43,6 +55,10 @@ class WrongType(SpillcacheError, TypeError):
 
 class SettingError(SpillcacheError, ValueError):
     """A setting or an argument has a wrong name or value."""
+
+
+class CrossSlot(SettingError):
+    """An atomic call names keys in several slots of a cluster. It changed nothing."""
 
 
 class Unreadable(Exception):

@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, settings
 from spillcache import Cache
 from tests.clock import Clock
 
+pytest_plugins = ["tests.remote.fixtures"]
 pytest.register_assert_rewrite("tests.cache.machine")
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.

@@ -114,6 +114,15 @@ def prometheus():
     assert b'spillcache_keys{cache="shop"} 0' in generate_latest(registry)
 
 
+def valkey():
+    with spillcache.open(f"unix://{Path('no-server').absolute()}", timeout=0.2) as cache:
+        try:
+            cache.get("page")
+        except spillcache.Unavailable:
+            return
+    raise AssertionError("a server that was never started has answered")
+
+
 def zstd():
     with spillcache.Cache("zstd", compression="zstd") as cache:
         cache["page"] = "x" * 10_000

@@ -1,0 +1,1 @@
+"""`RemoteCache`: the calls of `Cache`, answered by a server."""
