@@ -30,9 +30,6 @@ from spillcache.encodings.errors import Unreadable, UnsupportedType, ValueTooLar
 
 
 cdef extern from "Python.h":
-    bint PyUnicode_IS_COMPACT_ASCII(object text)
-    Py_ssize_t PyUnicode_GET_LENGTH(object text)
-    void* PyUnicode_DATA(object text)
     int PyFloat_Pack8(double number, char* out, int little_endian) except -1
     double PyFloat_Unpack8(const char* data, int little_endian) except? -1
 
@@ -44,7 +41,6 @@ cdef enum:
     TAG_TUPLE = 0xF8
     TAG_FIXED = 0xF9
     UUID_BYTES = 16
-    LIMIT_BYTES = 65536  # Not counting the tag.
     LIMIT_DEPTH = 32
     LIMIT_SIZE_BITS = 21  # Three LEB128 bytes hold any size within LIMIT_BYTES.
 
@@ -54,11 +50,8 @@ MAX_KEY_DEPTH = LIMIT_DEPTH
 
 cpdef bytes encode_key(object key):
     """The bytes under which `key` is stored."""
-    cdef Py_ssize_t size
-    if type(key) is str and PyUnicode_IS_COMPACT_ASCII(key):
-        size = PyUnicode_GET_LENGTH(key)
-        if size <= LIMIT_BYTES:
-            return PyBytes_FromStringAndSize(<char*>PyUnicode_DATA(key), size)
+    if is_own_encoding(key):
+        return PyBytes_FromStringAndSize(<char*>PyUnicode_DATA(key), PyUnicode_GET_LENGTH(key))
     return encode(key, 0)
 
 

@@ -16,7 +16,7 @@ cdef class FlashLog:
 
     cpdef File file(self, uint64_t number)
     cdef bytes read(self, const uint8_t* key, size_t key_size, const Locator* locator)
-    cdef bint is_warm(self, bytes key, const Locator* locator) noexcept
+    cdef bint is_warm(self, size_t key_size, const Locator* locator) noexcept
     cdef int append(self, bytes key, Entry entry, uint64_t ceiling, double timeout) except -1
     cdef File reserve(self, uint64_t size, uint64_t ceiling, double timeout, Locator* locator)
     cdef File extend(self, Segment* segment, uint64_t size, uint64_t ceiling, Locator* locator)

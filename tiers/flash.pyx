@@ -124,13 +124,13 @@ cdef class FlashLog:
             return None
         return value
 
-    cdef bint is_warm(self, bytes key, const Locator* locator) noexcept:
+    cdef bint is_warm(self, size_t key_size, const Locator* locator) noexcept:
         """Whether `read` would do no I/O."""
         cdef int slot = locator.segment % SEGMENT_SLOTS
         cdef File file = <File>self.files[slot]
         if self.numbers[slot] != locator.segment or locator.size > MAPPED_LIMIT:
             return False
-        return file.in_memory(locator.offset + 8 + len(key), 8 + locator.size) != NULL
+        return file.in_memory(locator.offset + 8 + key_size, 8 + locator.size) != NULL
 
     cdef int append(self, bytes key, Entry entry, uint64_t ceiling, double timeout) except -1:
         """Write the entry's value and set its locator. The caller must `settle` it afterwards."""

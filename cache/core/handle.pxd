@@ -16,7 +16,7 @@ cdef class Handle:
     cpdef Store _store(self)
     cdef Store writable_store(self)
     cdef object fetch(self, key, default)
-    cdef object decoded(self, Store store, bytes key, Entry entry, bytes value, default)
+    cdef object decoded(self, Store store, bytes key, uint8_t kind, bytes value, default)
     cpdef _decode(self, bytes key, uint8_t kind, bytes value, default)
     cpdef int64_t _deadline(self, Store store, expire) except -2
     cdef Entry entry_for(self, Store store, bytes key, value, expire, tag)

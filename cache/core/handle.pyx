@@ -4,7 +4,9 @@ cimport cython
 
 from spillcache.core cimport lookup
 from spillcache.encodings.entry cimport FIRST_COLLECTION, new_entry
-from spillcache.encodings.keys cimport decode_key, encode_key
+from spillcache.encodings.keys cimport (
+    PyUnicode_DATA, PyUnicode_GET_LENGTH, decode_key, encode_key, is_own_encoding
+)
 from spillcache.encodings.values cimport Kind
 from spillcache.core.store cimport ALWAYS, IF_ABSENT, IF_PRESENT
 from spillcache.tiers.index cimport home_of
@@ -57,7 +59,7 @@ cdef class Handle:
 
     cpdef bytes _key(self, key):
         """The bytes that `key` is stored under."""
-        return self._prefix + encode_key(key) if self._prefix else encode_key(key)
+        return key_of(self, key)
 
     def _own_key(self, bytes encoded not None):
         """The reverse of `_key`. Raises Unreadable for what is not a key of this namespace."""
@@ -68,7 +70,7 @@ cdef class Handle:
     cpdef Store _store(self):
         """The store, attaching again after a close, a fork or a rebuild."""
         cdef Store store = self.store
-        if store is None or store.writer.closed or store.header.abandoned or store.is_private:
+        if not is_attached(store):
             if store is not None and not store.is_private and store.writer.holds_gate():
                 raise lost_transaction()
             if store is None or not store.is_private:
@@ -88,7 +90,7 @@ cdef class Handle:
     cdef Store writable_store(self):
         if self._caller.readonly:
             raise ReadOnly("this handle was opened with readonly=True; open another one to write")
-        return self._store()
+        return attached(self)
 
     def _writable_store(self):
         return self.writable_store()
@@ -104,49 +106,54 @@ cdef class Handle:
         return value
 
     cdef object fetch(self, key, default):
-        cdef bytes encoded = self._key(key), value = None
-        cdef Store store = self._store()
+        cdef bytes encoded = None, value
+        cdef const uint8_t* start
+        cdef size_t size
+        cdef lookup.Glance seen
         cdef Entry entry
+        if is_own_encoding(key) and not self._prefix:
+            start, size = <const uint8_t*>PyUnicode_DATA(key), PyUnicode_GET_LENGTH(key)
+        else:
+            encoded = key_of(self, key)
+            start, size = encoded, len(encoded)
+        cdef Store store = attached(self)
         if store.transaction is None or enclosing(store, False) is None:
-            try:
-                entry = lookup.read(store, self._caller, encoded, True)
-            except Detached:
-                return self.fetch(key, default)
-            if not lookup.is_live(store, self._caller, entry):
-                if entry is not None and not self._caller.readonly:
-                    store.try_expire(self._caller, encoded)
+            value = lookup.glance(store, self._caller, start, size, &seen)
+            if value is not None:
+                if seen.kind == Kind.BYTES:
+                    lookup.count(store, True)
+                    return value
+                return self.decoded(store, encoded or start[:size], seen.kind, value, default)
+            if seen.outcome != lookup.UNSURE:
+                if seen.outcome == lookup.EXPIRED and not self._caller.readonly:
+                    store.try_expire(self._caller, start[:size])
                 lookup.count(store, False)
                 return default
-            value = lookup.value_of(store, encoded, entry)
-        if value is None:
-            entry, value = self.read(load, (encoded,))
-        return self.decoded(store, encoded, entry, value, default)
+        encoded = start[:size]
+        entry, value = self.read(load, (encoded,))
+        return self.decoded(store, encoded, 0 if entry is None else entry.kind, value, default)
 
-    cdef object decoded(self, Store store, bytes key, Entry entry, bytes value, default):
-        """Rebuild a value that was read, and count the hit or the miss."""
-        if entry is None:
+    cdef object decoded(self, Store store, bytes key, uint8_t kind, bytes value, default):
+        """Rebuild a value that was read, None for a miss, and count the hit or the miss."""
+        if value is None:
             result = MISSING
-        elif entry.kind == Kind.BYTES:
+        elif kind == Kind.BYTES:
             result = value
-        elif entry.kind >= FIRST_COLLECTION:
-            raise wrong_type(key, entry.kind, "value")
+        elif kind >= FIRST_COLLECTION:
+            raise wrong_type(key, kind, "value")
         else:
-            result = self._decode(key, entry.kind, value, MISSING)
+            result = decode(self._caller, key, kind, value, MISSING)
         lookup.count(store, result is not MISSING)
         return default if result is MISSING else result
 
     cpdef _decode(self, bytes key, uint8_t kind, bytes value, default):
         """A stored value, or `default` if this handle may not or cannot rebuild it."""
-        try:
-            return self._caller.codec.decode(kind, value, key)
-        except Unreadable as reason:
-            report_unreadable(key, reason)
-            return default
+        return decode(self._caller, key, kind, value, default)
 
     def get_many(self, keys):
         """The values under those of `keys` that are present, as they all were at one instant."""
         cdef list given = listed_keys(keys), entries = None, values = []
-        cdef list encoded = [self._key(key) for key in given]
+        cdef list encoded = [key_of(self, key) for key in given]
         cdef Store store = self._store()
         cdef dict found = {}
         cdef Py_ssize_t position
@@ -171,9 +178,10 @@ cdef class Handle:
         if entries is None:
             entries, values = self.transact(load_many, (encoded,), True, False)
         for position in range(len(encoded)):
+            entry = <Entry>entries[position]
             result = self.decoded(
-                store, <bytes>encoded[position], <Entry>entries[position], <bytes>values[position],
-                MISSING,
+                store, <bytes>encoded[position], 0 if entry is None else entry.kind,
+                <bytes>values[position], MISSING,
             )
             if result is not MISSING:
                 found[given[position]] = result
@@ -196,14 +204,14 @@ cdef class Handle:
 
     def delete(self, key):
         """Remove `key`. Returns whether it was present."""
-        return self.write(self._key(key), None, IF_PRESENT)
+        return self.write(key_of(self, key), None, IF_PRESENT)
 
     def __delitem__(self, key):
-        if not self.write(self._key(key), None, IF_PRESENT):
+        if not self.write(key_of(self, key), None, IF_PRESENT):
             raise KeyError(key)
 
     cdef bint put(self, key, value, expire, tag, Condition condition) except -1:
-        cdef bytes encoded = self._key(key)
+        cdef bytes encoded = key_of(self, key)
         cdef Store store = self.writable_store()
         # The bucket arrives while the value is encoded and the lock taken.
         prefetch(home_of(store.region, hash_key(store.region, encoded, len(encoded))))
@@ -346,6 +354,27 @@ cdef class Handle:
 
     def _transaction(self):
         return Block(self)
+
+
+cdef inline bint is_attached(Store store) noexcept:
+    return not (store is None or store.writer.closed or store.header.abandoned or store.is_private)
+
+
+# These three spare the hot calls the search for an override that a cpdef method makes.
+cdef inline Store attached(Handle handle):
+    return handle.store if is_attached(handle.store) and not open_transactions else handle._store()
+
+
+cdef inline bytes key_of(Handle handle, key):
+    return handle._prefix + encode_key(key) if handle._prefix else encode_key(key)
+
+
+cdef inline object decode(Caller caller, bytes key, uint8_t kind, bytes value, default):
+    try:
+        return caller.codec.decode(kind, value, key)
+    except Unreadable as reason:
+        report_unreadable(key, reason)
+        return default
 
 
 cdef lost_transaction():

@@ -1,9 +1,23 @@
+from libc.stdint cimport uint8_t
+
 from spillcache.core.caller cimport Caller
 from spillcache.encodings.entry cimport Entry
 from spillcache.core.store cimport Store
 from spillcache.tiers.machine cimport fetch_add
 
 
+cdef enum Outcome:
+    FOUND
+    ABSENT
+    EXPIRED
+    UNSURE  # a writer was in the way, or the value is not at hand: `read` settles it
+
+cdef struct Glance:
+    Outcome outcome
+    uint8_t kind
+
+
+cdef bytes glance(Store store, Caller caller, const uint8_t* key, size_t key_size, Glance* seen)
 cdef Entry read(Store store, Caller caller, bytes key, bint is_use)
 cdef list read_many(Store store, Caller caller, list keys)
 cdef bytes value_of(Store store, bytes key, Entry entry)

@@ -4,12 +4,15 @@ A reader that keeps meeting a writer takes the writer lock instead, which bounds
 repairs the work of a writer that has died.
 """
 
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcmp
 
-from spillcache.encodings.entry cimport TAGGED, View, copy_entry, has_expired, is_part
-from spillcache.encodings.prefixes cimport is_bare, is_protected
 from spillcache.core.eviction cimport note_use
+from spillcache.encodings.entry cimport (
+    ON_FLASH, TAGGED, Locator, View, copy_entry, has_expired, is_part, read_locator
+)
+from spillcache.encodings.prefixes cimport is_bare, is_protected
 from spillcache.tiers cimport index
 from spillcache.tiers.index cimport SCAN_END
 from spillcache.tiers.machine cimport load, lowest_bit, match_tags, prefetch, relax
@@ -24,6 +27,39 @@ cdef enum:
     WINDOW = 16      # keys whose memory is fetched together
 
 cdef object TORN = object()
+
+
+cdef bytes glance(Store store, Caller caller, const uint8_t* key, size_t key_size, Glance* seen):
+    """One try at the value under `key`, which allocates nothing else. None unless it is FOUND."""
+    cdef uint32_t hash = hash_key(store.region, key, key_size)
+    cdef const uint64_t* stripe = stripe_of(store.region, hash)
+    cdef uint64_t version = load(stripe)
+    cdef index.Place place
+    cdef View view
+    cdef Locator locator = Locator(0, 0, 0)
+    cdef bytes value = None
+    cdef bint present = index.find(store.region, key, key_size, hash, &place, &view)
+    seen.outcome = UNSURE
+    if version & 1 or not unchanged(stripe, version):
+        return None
+    if not present:
+        seen.outcome = ABSENT
+        return None
+    if view.flags & ON_FLASH:
+        locator = read_locator(view.value)
+    else:
+        value = PyBytes_FromStringAndSize(<const char*>view.value, view.value_size)
+    if not unchanged(stripe, version):
+        return None
+    note_use(store.region, &place)
+    if view.expires_ms and view.expires_ms <= caller.now(store.region):
+        seen.outcome = EXPIRED
+        return None
+    if value is None and (not caller.is_impatient or store.flash.is_warm(key_size, &locator)):
+        value = store.flash.read(key, key_size, &locator)
+    if value is not None:
+        seen.outcome, seen.kind = FOUND, view.kind
+    return value
 
 
 cdef inline object try_read(Region region, bytes key, uint32_t hash, uint64_t version, bint is_use):
@@ -45,8 +81,9 @@ cdef inline object try_read(Region region, bytes key, uint32_t hash, uint64_t ve
 
 
 cdef inline int refuse_cold(Store store, Caller caller, bytes key, Entry entry) except -1:
-    if entry is not None and entry.value is None and not store.flash.is_warm(key, &entry.locator):
-        caller.may_block()
+    if entry is not None and entry.value is None:
+        if not store.flash.is_warm(len(key), &entry.locator):
+            caller.may_block()
     return 0
 
 
