@@ -1,6 +1,7 @@
 """The compiled base of `Cache`: the calls that must be fast, and the loops that run all others."""
 
 cimport cython
+from libc.stdint cimport uint32_t
 
 from spillcache.core cimport lookup
 from spillcache.encodings.entry cimport FIRST_COLLECTION, new_entry
@@ -213,9 +214,12 @@ cdef class Handle:
     cdef bint put(self, key, value, expire, tag, Condition condition) except -1:
         cdef bytes encoded = key_of(self, key)
         cdef Store store = self.writable_store()
-        # The bucket arrives while the value is encoded and the lock taken.
-        prefetch(home_of(store.region, hash_key(store.region, encoded, len(encoded))))
-        return self.write(encoded, self.entry_for(store, encoded, value, expire, tag), condition)
+        cdef uint32_t hash = hash_key(store.region, encoded, len(encoded))
+        # The bucket arrives while the value is encoded, and the old entry while the lock is taken.
+        prefetch(home_of(store.region, hash))
+        cdef Entry entry = self.entry_for(store, encoded, value, expire, tag)
+        lookup.prefetch_entry(store.region, hash)
+        return self.write(encoded, entry, condition)
 
     cdef Entry entry_for(self, Store store, bytes key, value, expire, tag):
         cdef int64_t deadline = 0

@@ -1,9 +1,10 @@
-from libc.stdint cimport uint8_t
+from libc.stdint cimport uint8_t, uint32_t
 
 from spillcache.core.caller cimport Caller
 from spillcache.encodings.entry cimport Entry
 from spillcache.core.store cimport Store
 from spillcache.tiers.machine cimport fetch_add
+from spillcache.tiers.region cimport Region
 
 
 cdef enum Outcome:
@@ -20,6 +21,7 @@ cdef struct Glance:
 cdef bytes glance(Store store, Caller caller, const uint8_t* key, size_t key_size, Glance* seen)
 cdef Entry read(Store store, Caller caller, bytes key, bint is_use)
 cdef list read_many(Store store, Caller caller, list keys)
+cdef void prefetch_entry(Region region, uint32_t hash) noexcept
 cdef bytes value_of(Store store, bytes key, Entry entry)
 
 

@@ -5,7 +5,7 @@ repairs the work of a writer that has died.
 """
 
 from cpython.bytes cimport PyBytes_FromStringAndSize
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport uint64_t
 from libc.string cimport memcmp
 
 from spillcache.core.eviction cimport note_use
@@ -17,7 +17,7 @@ from spillcache.tiers cimport index
 from spillcache.tiers.index cimport SCAN_END
 from spillcache.tiers.machine cimport load, lowest_bit, match_tags, prefetch, relax
 from spillcache.tiers.region cimport (
-    STRIPES, Books, Region, block_at, hash_key, stripe_of, unchanged
+    STRIPES, Books, block_at, hash_key, stripe_of, unchanged
 )
 
 
@@ -166,7 +166,8 @@ cdef list try_read_many(Region region, list keys):
     return entries
 
 
-cdef inline void prefetch_entry(Region region, uint32_t hash) noexcept:
+cdef void prefetch_entry(Region region, uint32_t hash) noexcept:
+    """Ask for the entry that a key probably has. Its bucket should be on its way already."""
     cdef const index.Bucket* bucket = index.home_of(region, hash)
     cdef uint32_t candidates = match_tags(bucket.tags, index.tag_of(hash))
     if candidates:
