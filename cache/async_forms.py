@@ -3,12 +3,12 @@
 import functools
 import itertools
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from operator import methodcaller
 from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar
 
 from spillcache.cache import Cache
 from spillcache.calls import arguments
 from spillcache.calls.collection_calls import MISSING
-from spillcache.core.transaction import Reading
 from spillcache.encodings.errors import Timeout
 from spillcache.recipes.loop_runner import LoopRunner
 from spillcache.recipes.runners import pauses
@@ -30,8 +30,14 @@ def _like(method: Any, call: Any) -> Any:
     return call
 
 
+def _bound(method: Callable[..., R], /, *args: Any, **kwargs: Any) -> Callable[[Cache], R]:
+    """The call by its name, since a `RemoteCache` has its own form of it."""
+    return methodcaller(method.__name__, *args, **kwargs)
+
+
 def quick(method: Method[P, R]) -> AsyncMethod[P, R]:
     """A call that is tried on the loop. It must make one write at most."""
+    name = method.__name__
 
     async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
         for given in (*args, *kwargs.values()) if kwargs else args:
@@ -39,11 +45,12 @@ def quick(method: Method[P, R]) -> AsyncMethod[P, R]:
                 break
         else:
             try:
-                return method(self._inline, *args, **kwargs)
+                result: R = getattr(self._inline, name)(*args, **kwargs)
+                return result
             except Timeout:
                 pass
         runner: LoopRunner = self._runner
-        return await runner.run_slow(lambda cache: method(cache, *args, **kwargs))
+        return await runner.run_slow(_bound(method, *args, **kwargs))
 
     made: AsyncMethod[P, R] = _like(method, call)
     return made
@@ -54,7 +61,7 @@ def slow(method: Method[P, R]) -> AsyncMethod[P, R]:
 
     async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
         runner: LoopRunner = self._runner
-        return await runner.run_slow(lambda cache: method(cache, *args, **kwargs))
+        return await runner.run_slow(_bound(method, *args, **kwargs))
 
     made: AsyncMethod[P, R] = _like(method, call)
     return made
@@ -82,7 +89,7 @@ def scanning(method: Method[P, Iterator[R]]) -> Callable[Concatenate[Any, P], Sc
     """A call that gives an iterator."""
 
     def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Scan[R]:
-        return Scan(self._runner, lambda cache: method(cache, *args, **kwargs))
+        return Scan(self._runner, _bound(method, *args, **kwargs))
 
     made: Callable[Concatenate[Any, P], Scan[R]] = _like(method, call)
     return made
@@ -107,7 +114,7 @@ class _Poll:
     ) -> Any:
         seconds = arguments.wait_seconds(timeout)
         self.seconds = 0 if cache._in_transaction() else seconds
-        is_worth_it = self._is_first or any(cache._read(Reading.get_together, keys))
+        is_worth_it = self._is_first or cache._any_present(keys)
         result = attempt() if is_worth_it else None
         self._is_first, self.is_unreadable = False, result is MISSING
         self.has_result = not (result is None or self.is_unreadable)
@@ -119,7 +126,6 @@ def waiting(method: Method[P, R], give_back: GiveBack | None = None) -> AsyncMet
 
     If its task is cancelled while a thread pops, `give_back(cache, result, **kwargs)` follows.
     """
-    repeatable: Callable[..., R] = method
 
     async def call(self: Any, /, *given: Any, **named: Any) -> R:
         runner: LoopRunner = self._runner
@@ -130,10 +136,9 @@ def waiting(method: Method[P, R], give_back: GiveBack | None = None) -> AsyncMet
             if give_back is not None and result is not None:
                 give_back(cache, result, **kwargs)
 
+        attempt = _bound(method, *args, **kwargs)
         while True:
-            result = await runner.run(
-                lambda cache: repeatable(poll.view_of(cache), *args, **kwargs), undo
-            )
+            result = await runner.run(lambda cache: attempt(poll.view_of(cache)), undo)
             waits = waits or pauses(poll.seconds)
             # Not `result is None`, which is also a moved item that happens to be None.
             if poll.has_result or (pause := next(waits, None)) is None:

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import Any
 
+from spillcache.calls import arguments
+from spillcache.calls.collection_calls import MISSING
 from spillcache.calls.field_expiry import FieldExpiry
 from spillcache.calls.keyspace import Keyspace
 from spillcache.calls.lists import Lists
@@ -28,8 +30,6 @@ from spillcache.tiers.backup import back_up
 
 Expire = float | timedelta | None
 
-_MISSING: Any = object()
-
 
 class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists, Streams, Leases, Recipes):
     """A persistent cache in `directory`, shared by every thread and process that opens it.
@@ -39,14 +39,14 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists, Streams, Lea
     """
 
     def _current(self, transaction: Transaction, key: bytes) -> tuple[Entry | None, Any]:
-        """The entry and its value, or None and `_MISSING` where `get` would miss."""
+        """The entry and its value, or None and `MISSING` where `get` would miss."""
         entry, stored = load(transaction, key)
         if entry is None or stored is None:
-            return None, _MISSING
+            return None, MISSING
         if entry.kind >= FIRST_COLLECTION:
             raise wrong_type(key, entry.kind, "value")
-        value = self._decode(key, entry.kind, stored, _MISSING)
-        return (None if value is _MISSING else entry), value
+        value = self._decode(key, entry.kind, stored, MISSING)
+        return (None if value is MISSING else entry), value
 
     def _revise(
         self,
@@ -72,8 +72,8 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists, Streams, Lea
             return value
 
         value = self._write(take)
-        self._count(value is not _MISSING)
-        return default if value is _MISSING else value
+        self._count(value is not MISSING)
+        return default if value is MISSING else value
 
     def touch(self, key: Hashable, expire: Expire = None) -> bool:
         """Give a key of any type a new expiry. Returns whether it is present."""
@@ -100,24 +100,31 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists, Streams, Lea
         """
         _require_number("delta", delta)
         _require_number("default", 0 if default is None else default)
+        return self._increase(key, delta, default, expire)
+
+    def _increase(self, key: Hashable, delta: float, default: float | None, expire: Expire) -> Any:
         encoded = self._key(key)
 
         def add(transaction: Transaction) -> Any:
             self._deadline(transaction.store, expire)  # refused if wrong, even where it is not used
             entry, value = self._current(transaction, encoded)
-            if entry is None:
-                if default is None:
-                    raise KeyError(key)
-                value = default
-            elif type(value) not in (int, float):
-                raise WrongType(
-                    f"the key {show_key(encoded)} holds a {type(value).__name__}, and this call "
-                    "needs an int or a float; use update_value, or delete it first"
-                )
-            self._revise(transaction, encoded, entry, value + delta, expire)
-            return value + delta
+            total = self._increased(key, value, delta, default)
+            self._revise(transaction, encoded, entry, total, expire)
+            return total
 
         return self._write(add)
+
+    def _increased(self, key: Hashable, value: Any, delta: float, default: float | None) -> Any:
+        if value is MISSING:
+            if default is None:
+                raise KeyError(key)
+            return default + delta
+        if type(value) not in (int, float):
+            raise WrongType(
+                f"the key {show_key(self._key(key))} holds a {type(value).__name__}, and this call "
+                "needs an int or a float; use update_value, or delete it first"
+            )
+        return value + delta
 
     def decr(
         self, key: Hashable, delta: float = 1, default: float | None = 0, expire: Expire = None
@@ -143,9 +150,7 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists, Streams, Lea
 
     def set_many(self, mapping: Mapping[Any, object], expire: Expire = None) -> None:
         """Store every value of `mapping`, or none."""
-        if not hasattr(mapping, "items"):
-            raise UnsupportedType(f"mapping cannot be a {type(mapping).__name__}: give a dict")
-        encoded = ((self._key(key), value) for key, value in mapping.items())
+        encoded = ((self._key(key), value) for key, value in arguments.pairs(mapping))
         entries = [(key, self._entry_for(key, value, expire)) for key, value in encoded]
 
         def put_all(transaction: Transaction) -> None:

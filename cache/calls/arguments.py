@@ -63,6 +63,14 @@ def some(call: str, what: str, values: tuple[Any, ...] | list[Any]) -> None:
         raise SettingError(f"{call} needs at least one {what}")
 
 
+def pairs(mapping: Any) -> Iterable[tuple[Any, Any]]:
+    """The items of an argument that must be a mapping."""
+    if not hasattr(mapping, "items"):
+        raise UnsupportedType(f"mapping cannot be a {type(mapping).__name__}: give a dict")
+    items: Iterable[tuple[Any, Any]] = mapping.items()
+    return items
+
+
 def listed(first: Any, more: Iterable[Hashable] = ()) -> list[Hashable]:
     """Keys or members, given as one or as an iterable, and then any more."""
     is_one = isinstance(first, str | bytes) or not isinstance(first, Iterable)
@@ -159,10 +167,10 @@ def wait_seconds(timeout: object) -> float:
     return seconds or math.inf
 
 
-def scan_position(cursor: object, count: object) -> tuple[int, int]:
+def scan_position(cursor: object, count: object, cursor_bits: int = 32) -> tuple[int, int]:
     """A scan's cursor, and about how many results it should give."""
     position = integer("cursor", cursor)
-    if not 0 <= position < 2**32:
+    if not 0 <= position < 2**cursor_bits:
         raise SettingError(f"cursor cannot be {position}: give 0, or what the last call returned")
     return position, 10 if count is None else min(integer("count", count, 1), 2**32)
 

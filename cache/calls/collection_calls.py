@@ -34,7 +34,6 @@ STORED_TYPES: dict[str, type[Stored]] = {
 }
 
 _FIRST_PAUSE = 0.0001
-_LONGEST_PAUSE = 0.005  # an idle waiter takes under 1% of a core
 _UNREADABLE_PAUSE = 1.0
 
 
@@ -63,6 +62,8 @@ def _look(reading: Reading, cls: type[S], key: bytes, function: Callable[[S], R]
 
 class CollectionCalls(Base):
     """The functions that these methods take may run more than once."""
+
+    _LONGEST_PAUSE = 0.005  # an idle waiter takes under 1% of a core
 
     def _keys_of(
         self, call: str, first: Keys, more: Iterable[Hashable] = (), count: object = None
@@ -156,13 +157,16 @@ class CollectionCalls(Base):
         result: R | None = attempt()
         while result is None or result is MISSING:
             left = deadline - time.monotonic()
-            if left <= 0 or self._store().writer.holds_gate():
+            if left <= 0 or self._in_transaction():
                 return None
             self._caller.may_block()
             time.sleep(min(_UNREADABLE_PAUSE if result is MISSING else pause, left))
-            pause = min(2 * pause, _LONGEST_PAUSE)
-            result = attempt() if any(self._read(Reading.get_together, keys)) else None
+            pause = min(2 * pause, self._LONGEST_PAUSE)
+            result = attempt() if self._any_present(keys) else None
         return result
+
+    def _any_present(self, keys: list[bytes]) -> bool:
+        return any(self._read(Reading.get_together, keys))
 
 
 def scanned(step: Callable[[int], tuple[int, Iterable[R]]]) -> Iterator[R]:

@@ -1,12 +1,12 @@
 """The calls on the expiry of a hash's fields."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from spillcache.calls import arguments
 from spillcache.calls.collection_calls import MISSING
-from spillcache.calls.hashes import Hashes
+from spillcache.calls.hashes import Hashes, Packed
 from spillcache.structures.stored_hash import StoredHash
 
 Span = float | timedelta
@@ -108,51 +108,52 @@ class FieldExpiry(Hashes):
         self, key: Hashable, when: When, fields: tuple[Hashable, ...], **conditions: bool
     ) -> list[int]:
         condition, names = arguments.one_of("hexpire", **conditions), _names(fields)
+        return self._expire_names(self._key(key), names, when, condition)
+
+    def _expire_names(
+        self, key: bytes, names: list[bytes], when: When, condition: str | None
+    ) -> list[int]:
         return self._change(
-            StoredHash,
-            self._key(key),
-            lambda it: [_expire(it, name, when, condition) for name in names],
+            StoredHash, key, lambda it: [_expire(it, name, when, condition) for name in names]
         )
 
     def hpersist(self, key: Hashable, *fields: Hashable) -> list[int]:
         """Take away the expiry of fields: 1, or -1 if there was none."""
-        names = _names(fields)
-        return self._change(
-            StoredHash, self._key(key), lambda it: [_persist(it, name) for name in names]
-        )
+        return self._persist_names(self._key(key), _names(fields))
+
+    def _persist_names(self, key: bytes, names: list[bytes]) -> list[int]:
+        return self._change(StoredHash, key, lambda it: [_persist(it, name) for name in names])
 
     def httl(self, key: Hashable, *fields: Hashable) -> list[int]:
         """The seconds that fields have left, to the nearest, or -1 for one with no expiry."""
-        return self._deadlines(key, fields, StoredHash.now, 1000)
+        return self._deadlines(key, fields, False, 1000)
 
     def hpttl(self, key: Hashable, *fields: Hashable) -> list[int]:
         """As `httl`, in milliseconds."""
-        return self._deadlines(key, fields, StoredHash.now, 1)
+        return self._deadlines(key, fields, False, 1)
 
     def hexpiretime(self, key: Hashable, *fields: Hashable) -> list[int]:
         """The Unix time at which fields expire, or -1 for one with no expiry."""
-        return self._deadlines(key, fields, lambda it: it.clock_offset_ms, 1000)
+        return self._deadlines(key, fields, True, 1000)
 
     def hpexpiretime(self, key: Hashable, *fields: Hashable) -> list[int]:
         """As `hexpiretime`, in milliseconds."""
-        return self._deadlines(key, fields, lambda it: it.clock_offset_ms, 1)
+        return self._deadlines(key, fields, True, 1)
 
     def _deadlines(
-        self,
-        key: Hashable,
-        fields: tuple[Hashable, ...],
-        origin: Callable[[StoredHash], int],
-        unit_ms: int,
+        self, key: Hashable, fields: tuple[Hashable, ...], is_absolute: bool, unit_ms: int
     ) -> list[int]:
-        names = _names(fields)
+        found = self._deadlines_ms(self._key(key), _names(fields), is_absolute)
+        return [each if each < 0 else (each + unit_ms // 2) // unit_ms for each in found]
 
+    def _deadlines_ms(self, key: bytes, names: list[bytes], is_absolute: bool) -> list[int]:
         def tell(stored: StoredHash, name: bytes) -> int:
             record = stored.lookup(name)
             if record is None or not record[3]:
                 return NO_FIELD if record is None else NO_DEADLINE
-            return (record[3] - origin(stored) + unit_ms // 2) // unit_ms
+            return record[3] - (stored.clock_offset_ms if is_absolute else stored.now())
 
-        return self._peek(StoredHash, self._key(key), lambda it: [tell(it, n) for n in names])
+        return self._peek(StoredHash, key, lambda it: [tell(it, n) for n in names])
 
     def hgetex(
         self,
@@ -167,7 +168,11 @@ class FieldExpiry(Hashes):
         """The values of fields, as from `hmget`, which are then given an expiry or lose theirs."""
         encoded, names = self._key(key), _names(fields)
         when = _when("hgetex", ex=ex, px=px, exat=exat, pxat=pxat, persist=persist)
+        return self._each_value(encoded, self._get_and_expire(encoded, names, when, persist))
 
+    def _get_and_expire(
+        self, key: bytes, names: list[bytes], when: When | None, persist: bool
+    ) -> list[tuple[int, bytes] | None]:
         def get(stored: StoredHash) -> list[tuple[int, bytes] | None]:
             found = list(map(stored.get, names))
             for name in names:
@@ -177,7 +182,7 @@ class FieldExpiry(Hashes):
                     _persist(stored, name)
             return found
 
-        return self._each_value(encoded, self._change(StoredHash, encoded, get))
+        return self._change(StoredHash, key, get)
 
     def hsetex(
         self,
@@ -203,7 +208,11 @@ class FieldExpiry(Hashes):
         option = getattr(data_persist_option, "value", data_persist_option)  # redis-py's enum
         if option is not None:
             option = arguments.choice("data_persist_option", option, "FNX", "FXX")
+        return self._set_and_expire(encoded, packed, when, option, keepttl)
 
+    def _set_and_expire(
+        self, key: bytes, packed: Packed, when: When | None, option: str | None, keepttl: bool
+    ) -> int:
         def put(stored: StoredHash) -> int:
             if option and any(bool(stored.lookup(it[0])) == (option == "FNX") for it in packed):
                 return 0
@@ -213,4 +222,4 @@ class FieldExpiry(Hashes):
                     _expire(stored, name, when)
             return 1
 
-        return self._change(StoredHash, encoded, put)
+        return self._change(StoredHash, key, put)

@@ -1,13 +1,13 @@
 """The calls on hashes. Those on the expiry of fields are in field_expiry.py."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from spillcache.calls import arguments
 from spillcache.calls.collection_calls import MISSING, CollectionCalls, Keys, scanned
 from spillcache.core.messages import show_key
-from spillcache.encodings.errors import SettingError, UnsupportedType, ValueTooLarge, WrongType
+from spillcache.encodings.errors import SettingError, ValueTooLarge, WrongType
 from spillcache.encodings.keys import decode_key, encode_key
 from spillcache.structures.fields import quick_hget, quick_hset
 from spillcache.structures.named import Record
@@ -41,13 +41,11 @@ class Hashes(CollectionCalls):
         mapping: Mapping[Any, object] | None,
         items: Sequence[Any] | None,
     ) -> Packed:
-        if mapping is not None and not hasattr(mapping, "items"):
-            raise UnsupportedType(f"mapping cannot be a {type(mapping).__name__}: give a dict")
         if items and len(items) % 2:
             raise SettingError("items must be a field, its value, and so on; one value is missing")
         pairs = list(zip(items[::2], items[1::2], strict=True)) if items else []
         pairs += [] if field is MISSING else [(field, value)]
-        pairs += mapping.items() if mapping else ()
+        pairs += () if mapping is None else arguments.pairs(mapping)
         if (field is MISSING) != (value is MISSING) or not pairs:
             raise SettingError("hset needs a field and a value, or a mapping that is not empty")
         pack = self._caller.codec.pack
@@ -72,8 +70,9 @@ class Hashes(CollectionCalls):
     def hget(self, key: Hashable, field: Hashable, default: Any = None) -> Any:
         """The value of a field, or `default`."""
         value = quick_hget(self, key, field, default)
-        if value is not NotImplemented:
-            return value
+        return self._field(key, field, default) if value is NotImplemented else value
+
+    def _field(self, key: Hashable, field: Hashable, default: Any) -> Any:
         encoded, name = self._key(key), encode_key(field)
         stored = self._peek(StoredHash, encoded, lambda it: it.get(name))
         value = MISSING if stored is None else self._decode(encoded, *stored, MISSING)
@@ -145,43 +144,22 @@ class Hashes(CollectionCalls):
     def hincrby(self, key: Hashable, field: Hashable, amount: int = 1) -> int:
         """Add to a field that holds an int, or is absent. The sum must fit in 64 bits."""
         amount = arguments.integer("amount", amount)
-        total: int = self._add(key, field, amount, (int,), arguments.INT64.__contains__)
+        total: int = self._add(key, field, amount)
         return total
 
     def hincrbyfloat(self, key: Hashable, field: Hashable, amount: float = 1.0) -> float:
         """Add to a field that holds a number, or is absent. The sum must be finite."""
         amount = arguments.number("amount", amount)
-        total: float = self._add(key, field, amount, (int, float), math.isfinite)
+        total: float = self._add(key, field, amount)
         return total
 
-    def _add(
-        self,
-        key: Hashable,
-        field: Hashable,
-        amount: float,
-        types: tuple[type, ...],
-        fits: Callable[[Any], bool],
-    ) -> Any:
+    def _add(self, key: Hashable, field: Hashable, amount: float) -> Any:
         encoded, name = self._key(key), encode_key(field)
 
         def add(stored: StoredHash) -> Any:
             found = stored.get(name)
             value = self._decode(encoded, *found, 0) if found else 0
-            if type(value) not in types:
-                raise WrongType(
-                    f"the field {show_key(name)} of {show_key(encoded)} holds a "
-                    f"{type(value).__name__}, and this call needs an "
-                    + " or a ".join(each.__name__ for each in types)
-                )
-            try:
-                total = value + amount
-            except OverflowError:
-                total = math.inf
-            if not fits(total):
-                raise ValueTooLarge(
-                    f"the field {show_key(name)} of {show_key(encoded)} would overflow a 64-bit "
-                    f"{type(amount).__name__}, or be NaN; add less, or use hset"
-                )
+            total = field_sum(encoded, name, value, amount)
             stored.set(name, *self._caller.codec.pack(total, encoded), keeps_deadline=True)
             return total
 
@@ -239,6 +217,26 @@ class Hashes(CollectionCalls):
             return cursor, found if no_values else found.items()
 
         return scanned(step)
+
+
+def field_sum(key: bytes, name: bytes, value: Any, amount: float) -> Any:
+    """What a field holds after `hincrby`, or after `hincrbyfloat` if `amount` is a float."""
+    types = (int, float) if type(amount) is float else (int,)
+    if type(value) not in types:
+        raise WrongType(
+            f"the field {show_key(name)} of {show_key(key)} holds a {type(value).__name__}, and "
+            "this call needs an " + " or a ".join(each.__name__ for each in types)
+        )
+    try:
+        total = value + amount
+    except OverflowError:
+        total = math.inf
+    if not (math.isfinite(total) if type(total) is float else total in arguments.INT64):
+        raise ValueTooLarge(
+            f"the field {show_key(name)} of {show_key(key)} would overflow a 64-bit "
+            f"{type(amount).__name__}, or be NaN; add less, or use hset"
+        )
+    return total
 
 
 def _value(stored: StoredHash, record: Record, is_needed: bool) -> tuple[int, bytes]:

@@ -88,9 +88,7 @@ class Keyspace(Grouping, CollectionCalls):
         """
         start, count = arguments.scan_position(cursor, count)
         matches, pending = arguments.matcher(match), self._pending()
-        wanted = "value" if _type in ("string", "STRING") else _type and str(_type).lower()
-        if wanted not in (None, *kinds.TYPES):
-            raise SettingError(f"_type cannot be {_type!r}: give one of {', '.join(kinds.TYPES)}")
+        wanted = wanted_type(_type)
         buckets = count // _KEYS_IN_A_BUCKET + 1
         cursor, stored = self._retrying(
             lambda: lookup.scan(self._store(), self._caller, start, buckets, self._prefix)
@@ -170,13 +168,22 @@ class Keyspace(Grouping, CollectionCalls):
             ram_bytes=ram_bytes,
             flash_bytes=flash_bytes,
             ttl=self._seconds_left(expires_ms),
-            tag=_tag_of(entry),
+            tag=decoded_tag(entry.tag),
         )
 
 
-def _tag_of(entry: Entry) -> Hashable:
+def wanted_type(given: str | None) -> str | None:
+    """The type that a scan selects, as `info` names it."""
+    wanted = "value" if given in ("string", "STRING") else given and str(given).lower()
+    if wanted not in (None, *kinds.TYPES):
+        raise SettingError(f"_type cannot be {given!r}: give one of {', '.join(kinds.TYPES)}")
+    return wanted
+
+
+def decoded_tag(tag: bytes | None) -> Hashable:
+    """A stored tag as its owner gave it."""
     try:
-        return None if entry.tag is None else decode_key(entry.tag)
+        return None if tag is None else decode_key(tag)
     except Unreadable:  # no caller could name it
         return None
 

@@ -46,14 +46,15 @@ class Lists(CollectionCalls):
     def _push(self, key: Hashable, values: tuple[object, ...], left: bool, creates: bool) -> int:
         arguments.some("a push", "item", values)
         encoded, pack = self._key(key), self._caller.codec.pack
-        items = [pack(value, encoded) for value in values]
+        return self._push_items(encoded, [pack(value, encoded) for value in values], left, creates)
 
+    def _push_items(self, key: bytes, items: list[Item], left: bool, creates: bool) -> int:
         def push(stored: StoredList) -> int:
             for item in items if creates or stored.entry else ():
                 stored.push(item, left)
             return stored.size()
 
-        return self._change(StoredList, encoded, push)
+        return self._change(StoredList, key, push)
 
     def lpop(self, key: Hashable, count: int | None = None) -> Any:
         """Remove and return the first item, or a list of up to `count`. None if there is none."""
@@ -65,10 +66,11 @@ class Lists(CollectionCalls):
 
     def _pop(self, key: Hashable, count: int | None, left: bool) -> Any:
         wanted = 1 if count is None else arguments.integer("count", count, 0)
-        taken = _or_none(
-            self._change(StoredList, self._key(key), lambda it: self._take(it, wanted, left))
-        )
+        taken = _or_none(self._pop_items(self._key(key), wanted, left))
         return taken[0] if taken and count is None else taken
+
+    def _pop_items(self, key: bytes, count: int, left: bool) -> Any:
+        return self._change(StoredList, key, lambda it: self._take(it, count, left))
 
     def _take(self, stored: StoredList, count: int, left: bool) -> Any:
         """The values removed from an end; None if there is no list; MISSING if they must stay."""
@@ -157,7 +159,9 @@ class Lists(CollectionCalls):
         """The call that moves one item, with a result like that of `_take`."""
         source, target = self._key(first), self._key(second)
         from_left, to_left = _is_left("src", src), _is_left("dest", dest)
+        return lambda: self._move(source, target, from_left, to_left)
 
+    def _move(self, source: bytes, target: bytes, from_left: bool, to_left: bool) -> Any:
         def peek(stored: StoredList) -> list[Item]:
             index = 0 if from_left else max(stored.size() - 1, 0)
             return stored.items(index, min(index + 1, stored.size()))
@@ -177,7 +181,7 @@ class Lists(CollectionCalls):
                 transaction, StoredList, source, lambda it: self._take(it, 1, from_left)
             )
 
-        return lambda: self._write(move)
+        return self._write(move)
 
     def llen(self, key: Hashable) -> int:
         """The number of items."""
@@ -203,14 +207,17 @@ class Lists(CollectionCalls):
 
         def replace(stored: StoredList) -> bool:
             size = stored.size()
-            if not size:
-                raise KeyError(key)
-            if not -size <= index < size:
-                raise IndexError(f"{show_key(encoded)} has {size} items, and none at {index}")
+            self._require_item(key, index, size)
             stored.splice(index % size, item, replaces=True)
             return True
 
         return self._change(StoredList, encoded, replace)
+
+    def _require_item(self, key: Hashable, index: int, size: int) -> None:
+        if not size:
+            raise KeyError(key)
+        if not -size <= index < size:
+            raise IndexError(f"{show_key(self._key(key))} has {size} items, and none at {index}")
 
     def ltrim(self, key: Hashable, start: int, end: int) -> bool:
         """Keep only the items from `start` to `end`, both included. Returns True."""
@@ -226,8 +233,8 @@ class Lists(CollectionCalls):
 
         return self._change(StoredList, self._key(key), trim)
 
-    def _finder(self, key: bytes, value: object) -> Callable[..., Iterator[int]]:
-        """The search for the items that equal `value` and have its type, among the `most` first."""
+    def _matcher(self, key: bytes, value: object) -> Callable[[Item], bool]:
+        """The test for the items that equal `value` and have its type."""
         wanted = self._caller.codec.pack(value, key)
 
         def matches(item: Item) -> bool:
@@ -238,6 +245,12 @@ class Lists(CollectionCalls):
                 return type(other) is type(value) and (other == value) is True
             except ValueError:  # it holds an array, which is neither true nor false
                 return False
+
+        return matches
+
+    def _finder(self, key: bytes, value: object) -> Callable[..., Iterator[int]]:
+        """The search for such items, among the `most` first."""
+        matches = self._matcher(key, value)
 
         def find(stored: StoredList, backwards: bool, most: int = 0) -> Iterator[int]:
             walked = islice(stored.walk(backwards), min(most, stored.size()) or None)
@@ -252,7 +265,10 @@ class Lists(CollectionCalls):
         """
         encoded = self._key(key)
         is_after = arguments.choice("where", where, "BEFORE", "AFTER") == "AFTER"
-        find, item = self._finder(encoded, refvalue), self._caller.codec.pack(value, encoded)
+        return self._insert(encoded, is_after, refvalue, self._caller.codec.pack(value, encoded))
+
+    def _insert(self, key: bytes, is_after: bool, refvalue: object, item: Item) -> int:
+        find = self._finder(key, refvalue)
 
         def insert(stored: StoredList) -> int:
             index = next(find(stored, False), None)
@@ -264,7 +280,7 @@ class Lists(CollectionCalls):
                 stored.splice(index + is_after, item, replaces=False)
             return stored.size()
 
-        return self._change(StoredList, encoded, insert)
+        return self._change(StoredList, key, insert)
 
     def lrem(self, key: Hashable, count: int, value: object) -> int:
         """Remove the first `count` items like `value`, the last `-count`, or with 0 all of them."""
@@ -298,6 +314,12 @@ class Lists(CollectionCalls):
             raise SettingError("rank cannot be 0: give 1 for the first match, or -1 for the last")
         wanted = 1 if count is None else arguments.integer("count", count, 0)
         most = 0 if maxlen is None else arguments.integer("maxlen", maxlen, 0)
+        indexes = self._positions(key, value, first, wanted, most)
+        return next(iter(indexes), None) if count is None else indexes
+
+    def _positions(
+        self, key: Hashable, value: object, first: int, wanted: int, most: int
+    ) -> list[int]:
         find = self._finder(self._key(key), value)
 
         def search(stored: StoredList) -> list[int]:
@@ -305,5 +327,4 @@ class Lists(CollectionCalls):
             matches = islice(find(stored, first < 0, most), min(abs(first) - 1, size), None)
             return list(islice(matches, min(wanted, size) or None))
 
-        indexes = self._look(StoredList, key, search)
-        return next(iter(indexes), None) if count is None else indexes
+        return self._look(StoredList, key, search)

@@ -1,6 +1,6 @@
 """The calls on sets."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from spillcache.calls import arguments
@@ -11,7 +11,6 @@ from spillcache.structures.stored_set import StoredSet
 
 Members = dict[bytes, Any]
 """Each member, under its encoded form."""
-Operation = Callable[[list[StoredSet]], Members]
 
 
 def _members(stored: StoredSet) -> Members:
@@ -42,9 +41,12 @@ def _difference(sets: list[StoredSet]) -> Members:
     return members
 
 
-def _combine(reading: Reading, keys: list[bytes], operation: Operation) -> Members:
+_OPERATIONS = {"sunion": _union, "sinter": _intersection, "sdiff": _difference}
+
+
+def _combine(reading: Reading, keys: list[bytes], call: str) -> Members:
     entries = zip(keys, reading.get_together(keys), strict=True)
-    return operation([opened(StoredSet, reading, key, entry) for key, entry in entries])
+    return _OPERATIONS[call]([opened(StoredSet, reading, key, entry) for key, entry in entries])
 
 
 def stored_members(stored: StoredSet) -> set[Any]:
@@ -97,12 +99,14 @@ class Sets(CollectionCalls):
     def spop(self, key: Hashable, count: int | None = None) -> Any:
         """Remove and return a member at random, or a list of up to `count`."""
         wanted = 1 if count is None else arguments.integer("count", count, 0)
-
-        def take(stored: StoredSet) -> list[Any]:
-            return [decode_key(name) for name in _draw(stored, wanted) if stored.delete(name)]
-
-        taken = self._change(StoredSet, self._key(key), take)
+        taken = self._pop_members(self._key(key), wanted)
         return next(iter(taken), None) if count is None else taken
+
+    def _pop_members(self, key: bytes, count: int) -> list[Any]:
+        def take(stored: StoredSet) -> list[Any]:
+            return [decode_key(name) for name in _draw(stored, count) if stored.delete(name)]
+
+        return self._change(StoredSet, key, take)
 
     def smove(self, src: Hashable, dst: Hashable, value: Hashable) -> bool:
         """Move a member to another set. Returns whether `src` had it."""
@@ -122,43 +126,45 @@ class Sets(CollectionCalls):
 
     def sunion(self, keys: Keys, *more: Hashable) -> set[Any]:
         """The members of any of some sets."""
-        return self._combined(_union, self._keys_of("sunion", keys, more))
+        return self._combined("sunion", self._keys_of("sunion", keys, more))
 
     def sinter(self, keys: Keys, *more: Hashable) -> set[Any]:
         """The members of all of some sets."""
-        return self._combined(_intersection, self._keys_of("sinter", keys, more))
+        return self._combined("sinter", self._keys_of("sinter", keys, more))
 
     def sdiff(self, keys: Keys, *more: Hashable) -> set[Any]:
         """The members of the first set that are in none of the others."""
-        return self._combined(_difference, self._keys_of("sdiff", keys, more))
+        return self._combined("sdiff", self._keys_of("sdiff", keys, more))
 
-    def _combined(self, operation: Operation, keys: list[bytes]) -> set[Any]:
-        return set(self._read(_combine, keys, operation).values())
+    def _combined(self, call: str, keys: list[bytes]) -> set[Any]:
+        return set(self._read(_combine, keys, call).values())
 
     def sintercard(self, numkeys: int, keys: Keys, limit: int = 0) -> int:
         """The size of `sinter`, or `limit` if that is less and not 0."""
         limit = arguments.integer("limit", limit, 0)
-        sources = self._keys_of("sintercard", keys, count=numkeys)
-        size = len(self._read(_combine, sources, _intersection))
+        size = self._count_common(self._keys_of("sintercard", keys, count=numkeys))
         return min(size, limit or size)
+
+    def _count_common(self, keys: list[bytes]) -> int:
+        return len(self._read(_combine, keys, "sinter"))
 
     def sunionstore(self, dest: Hashable, keys: Keys, *more: Hashable) -> int:
         """Replace `dest` by the `sunion`. Returns its size."""
-        return self._store_set(dest, _union, self._keys_of("sunionstore", keys, more))
+        return self._store_set(dest, "sunion", self._keys_of("sunionstore", keys, more))
 
     def sinterstore(self, dest: Hashable, keys: Keys, *more: Hashable) -> int:
         """Replace `dest` by the `sinter`. Returns its size."""
-        return self._store_set(dest, _intersection, self._keys_of("sinterstore", keys, more))
+        return self._store_set(dest, "sinter", self._keys_of("sinterstore", keys, more))
 
     def sdiffstore(self, dest: Hashable, keys: Keys, *more: Hashable) -> int:
         """Replace `dest` by the `sdiff`. Returns its size."""
-        return self._store_set(dest, _difference, self._keys_of("sdiffstore", keys, more))
+        return self._store_set(dest, "sdiff", self._keys_of("sdiffstore", keys, more))
 
-    def _store_set(self, dest: Hashable, operation: Operation, keys: list[bytes]) -> int:
+    def _store_set(self, dest: Hashable, call: str, keys: list[bytes]) -> int:
         target = self._key(dest)
 
         def store(transaction: Transaction) -> int:
-            names = _combine(transaction, keys, operation)
+            names = _combine(transaction, keys, call)
             transaction.put(target, None)
             return self._changing(
                 transaction, StoredSet, target, lambda it: sum(map(it.include, names))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping
 from functools import cmp_to_key, reduce
 from operator import add, itemgetter
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from spillcache.calls import arguments
 from spillcache.calls.collection_calls import Keys, opened, using
@@ -17,7 +17,6 @@ from spillcache.structures.stored_zset import StoredZset
 
 Source: TypeAlias = StoredSet | StoredZset
 Scores: TypeAlias = dict[bytes, float]
-Query: TypeAlias = Callable[[Reading], Rows]
 
 _AGGREGATES: dict[str, Callable[[float, float], float]] = {"SUM": add, "MIN": min, "MAX": max}
 _BY_NAME = cmp_to_key(compare_names)
@@ -44,38 +43,42 @@ def _defined(score: float) -> float:
     return 0.0 if math.isnan(score) else score
 
 
-def _query(call: str, encoded: list[bytes], keys: Keys, aggregate: str | None) -> Query:
-    """The reading for zunion, zinter or zdiff. `keys` may map each key to a weight."""
-    given = keys.values() if isinstance(keys, Mapping) else [1.0] * len(encoded)
-    weights = [arguments.number("a weight", weight) for weight in given]
-    combine = _AGGREGATES[arguments.choice("aggregate", aggregate or "SUM", *_AGGREGATES)]
+class Query(NamedTuple):
+    """A call of zunion, zinter or zdiff."""
+
+    call: str
+    keys: list[bytes]
+    weights: list[float]
+    aggregate: str
+
+
+def _answer(reading: Reading, query: Query) -> Rows:
+    call, encoded, weights, aggregate = query
+    combine = _AGGREGATES[aggregate]
 
     def total(name: bytes, found: list[Scores]) -> float:
         pairs = zip(found, weights, strict=True)
         weighted = (_defined(each[name] * weight) for each, weight in pairs if name in each)
         return reduce(lambda one, other: _defined(combine(one, other)), weighted)
 
-    def read(reading: Reading) -> Rows:
-        sources: list[Source] = [
-            opened(StoredSet, reading, key, entry)
-            if entry and entry.kind in StoredSet.KINDS
-            else opened(StoredZset, reading, key, entry)
-            for key, entry in zip(encoded, reading.get_together(encoded), strict=True)
-        ]
-        if call == "zunion":
-            found = [using(source, _all_scores) for source in sources]
-            names = {name for each in found for name in each}
-        else:
-            sizes = [using(source, lambda it: it.size()) for source in sources]
-            leader = sources[sizes.index(min(sizes)) if call == "zinter" else 0]
-            candidates = list(using(leader, _all_scores))
-            found = [using(source, _some_scores, candidates) for source in sources]
-            operation = set.intersection if call == "zinter" else set.difference
-            names = operation(set(found[0]), *found[1:])
-        rows = [(name, total(name, found)) for name in sorted(names, key=_BY_NAME)]
-        return sorted(rows, key=itemgetter(1))
-
-    return read
+    sources: list[Source] = [
+        opened(StoredSet, reading, key, entry)
+        if entry and entry.kind in StoredSet.KINDS
+        else opened(StoredZset, reading, key, entry)
+        for key, entry in zip(encoded, reading.get_together(encoded), strict=True)
+    ]
+    if call == "zunion":
+        found = [using(source, _all_scores) for source in sources]
+        names = {name for each in found for name in each}
+    else:
+        sizes = [using(source, lambda it: it.size()) for source in sources]
+        leader = sources[sizes.index(min(sizes)) if call == "zinter" else 0]
+        candidates = list(using(leader, _all_scores))
+        found = [using(source, _some_scores, candidates) for source in sources]
+        operation = set.intersection if call == "zinter" else set.difference
+        names = operation(set(found[0]), *found[1:])
+    rows = [(name, total(name, found)) for name in sorted(names, key=_BY_NAME)]
+    return sorted(rows, key=itemgetter(1))
 
 
 class SortedAlgebra(SortedRanges):
@@ -84,28 +87,35 @@ class SortedAlgebra(SortedRanges):
     def _query(
         self, call: str, keys: Keys, aggregate: str | None = None, count: int | None = None
     ) -> Query:
-        return _query(call, self._keys_of(call, keys, count=count), keys, aggregate)
+        encoded = self._keys_of(call, keys, count=count)
+        given = keys.values() if isinstance(keys, Mapping) else [1.0] * len(encoded)
+        weights = [arguments.number("a weight", weight) for weight in given]
+        aggregate = arguments.choice("aggregate", aggregate or "SUM", *_AGGREGATES)
+        return Query(call, encoded, weights, aggregate)
+
+    def _rows(self, query: Query) -> Rows:
+        return self._read(_answer, query)
 
     def zunion(
         self, keys: Keys, aggregate: str | None = None, withscores: bool = False
     ) -> list[Any]:
         """The members of any of some sets, by their combined scores."""
-        return shown(self._read(self._query("zunion", keys, aggregate)), withscores)
+        return shown(self._rows(self._query("zunion", keys, aggregate)), withscores)
 
     def zinter(
         self, keys: Keys, aggregate: str | None = None, withscores: bool = False
     ) -> list[Any]:
         """The members of all of some sets, by their combined scores."""
-        return shown(self._read(self._query("zinter", keys, aggregate)), withscores)
+        return shown(self._rows(self._query("zinter", keys, aggregate)), withscores)
 
     def zdiff(self, keys: Keys, withscores: bool = False) -> list[Any]:
         """The members of the first set that are in none of the others."""
-        return shown(self._read(self._query("zdiff", keys)), withscores)
+        return shown(self._rows(self._query("zdiff", keys)), withscores)
 
     def zintercard(self, numkeys: int, keys: list[Hashable], limit: int = 0) -> int:
         """The size of `zinter`, or `limit` if that is less and not 0."""
         limit = arguments.integer("limit", limit, 0)
-        size = len(self._read(self._query("zinter", keys, count=numkeys)))
+        size = len(self._rows(self._query("zinter", keys, count=numkeys)))
         return min(size, limit or size)
 
     def zunionstore(self, dest: Hashable, keys: Keys, aggregate: str | None = None) -> int:
@@ -122,4 +132,4 @@ class SortedAlgebra(SortedRanges):
 
     def _store_query(self, dest: Hashable, query: Query) -> int:
         target = self._key(dest)
-        return self._write(lambda it: self._store_rows(it, target, query(it)))
+        return self._write(lambda it: self._store_rows(it, target, _answer(it, query)))

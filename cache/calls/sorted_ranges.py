@@ -1,7 +1,7 @@
 """The calls on ranges of a sorted set: by rank, by score, and by member where scores are equal."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from spillcache.calls import arguments
 from spillcache.calls.collection_calls import CollectionCalls
@@ -13,19 +13,47 @@ from spillcache.structures.stored_zset import StoredZset
 Limit: TypeAlias = float | str | bytes
 Cast: TypeAlias = Callable[[Any], Any]
 Rows: TypeAlias = list[tuple[bytes, float]]
-Selection: TypeAlias = Callable[[StoredZset], tuple[int, int]]
-"""The rank at which a range starts, and the one before which it stops."""
 
 
-def _by_rank(start: object, end: object, desc: bool = False) -> Selection:
-    first, last = arguments.integer("start", start), arguments.integer("end", end)
+class ByRank(NamedTuple):
+    """Inclusive ranks, which count from the highest if `desc`."""
 
-    def select(stored: StoredZset) -> tuple[int, int]:
+    first: int
+    last: int
+    desc: bool
+
+    def ranks(self, stored: StoredZset) -> tuple[int, int]:
         size = stored.size()
-        low, high = arguments.ranks(first, last, size)
-        return (size - high, size - low) if desc else (low, high)
+        low, high = arguments.ranks(self.first, self.last, size)
+        return (size - high, size - low) if self.desc else (low, high)
 
-    return select
+
+class Between(NamedTuple):
+    """Two bounds, and a window that counts from the highest if `desc`."""
+
+    lower: arguments.Bound
+    upper: arguments.Bound
+    desc: bool
+    window: tuple[int, int] | None
+
+    def ranks(self, stored: StoredZset) -> tuple[int, int]:
+        low = stored.order.rank(self.lower.score, self.lower.member, not self.lower.is_inclusive)
+        high = max(stored.order.rank(*self.upper), low)
+        if self.window is None:
+            return low, high
+        offset, count = self.window
+        left = max(high - low - offset, 0) if offset >= 0 else 0
+        taken = left if count < 0 else min(count, left)
+        start = low + left - taken if self.desc else high - left
+        return start, start + taken
+
+
+Selection: TypeAlias = ByRank | Between
+"""Its `ranks` gives the rank at which a range starts, and the one before which it stops."""
+
+
+def _by_rank(start: object, end: object, desc: bool = False) -> ByRank:
+    return ByRank(arguments.integer("start", start), arguments.integer("end", end), desc)
 
 
 def _between(
@@ -34,22 +62,9 @@ def _between(
     most: object,
     desc: bool = False,
     window: tuple[int, int] | None = None,
-) -> Selection:
+) -> Between:
     parse = arguments.lex_bound if is_lex else arguments.score_bound
-    lower, upper = parse("min", least), parse("max", most)
-
-    def select(stored: StoredZset) -> tuple[int, int]:
-        low = stored.order.rank(lower.score, lower.member, not lower.is_inclusive)
-        high = max(stored.order.rank(*upper), low)
-        if window is None:
-            return low, high
-        offset, count = window
-        left = max(high - low - offset, 0) if offset >= 0 else 0
-        taken = left if count < 0 else min(count, left)
-        start = low + left - taken if desc else high - left
-        return start, start + taken
-
-    return select
+    return Between(parse("min", least), parse("max", most), desc, window)
 
 
 def _selection(
@@ -100,12 +115,16 @@ class SortedRanges(CollectionCalls):
         """
         window = arguments.window("zrange", offset, num)
         select = _selection(start, end, desc, byscore, bylex, window)
-        pairs = self._look(
-            StoredZset, key, lambda it: shown(it.order.rows(*select(it)), withscores)
-        )
+        pairs = self._range(key, select, withscores)
         if withscores and score_cast_func is not float:
             pairs = [(member, score_cast_func(score)) for member, score in pairs]
         return pairs[::-1] if desc else pairs
+
+    def _range(self, key: Hashable, select: Selection, withscores: bool) -> list[Any]:
+        """From the lowest, whichever way `select` counts."""
+        return self._look(
+            StoredZset, key, lambda it: shown(it.order.rows(*select.ranks(it)), withscores)
+        )
 
     def zrevrange(
         self,
@@ -185,11 +204,14 @@ class SortedRanges(CollectionCalls):
         """Replace `dest` by a `zrange`. Returns its size."""
         source, target = self._key(key), self._key(dest)
         window = arguments.window("zrangestore", offset, num)
-        select = _selection(start, end, desc, byscore, bylex, window)
+        return self._store_range(
+            source, target, _selection(start, end, desc, byscore, bylex, window)
+        )
 
+    def _store_range(self, source: bytes, target: bytes, select: Selection) -> int:
         def store(transaction: Transaction) -> int:
             rows = self._changing(
-                transaction, StoredZset, source, lambda it: it.order.rows(*select(it))
+                transaction, StoredZset, source, lambda it: it.order.rows(*select.ranks(it))
             )
             return self._store_rows(transaction, target, rows)
 
@@ -206,12 +228,14 @@ class SortedRanges(CollectionCalls):
 
     def zcount(self, key: Hashable, min: Limit, max: Limit) -> int:
         """The number of members between two scores."""
-        start, stop = self._look(StoredZset, key, _between(False, min, max))
-        return stop - start
+        return self._count_between(key, _between(False, min, max))
 
     def zlexcount(self, key: Hashable, min: Limit, max: Limit) -> int:
         """The number of members between two bounds, where all have the same score."""
-        start, stop = self._look(StoredZset, key, _between(True, min, max))
+        return self._count_between(key, _between(True, min, max))
+
+    def _count_between(self, key: Hashable, select: Between) -> int:
+        start, stop = self._look(StoredZset, key, select.ranks)
         return stop - start
 
     def zremrangebyrank(self, key: Hashable, min: int, max: int) -> int:
@@ -227,4 +251,6 @@ class SortedRanges(CollectionCalls):
         return self._remove_range(key, _between(True, min, max))
 
     def _remove_range(self, key: Hashable, select: Selection) -> int:
-        return self._change(StoredZset, self._key(key), lambda it: it.delete_ranks(*select(it)))
+        return self._change(
+            StoredZset, self._key(key), lambda it: it.delete_ranks(*select.ranks(it))
+        )

@@ -8,10 +8,10 @@ from typing import Any
 from spillcache.calls import arguments
 from spillcache.calls.collection_calls import Keys, scanned
 from spillcache.calls.sorted_algebra import SortedAlgebra
-from spillcache.calls.sorted_ranges import Cast, shown
+from spillcache.calls.sorted_ranges import Cast, Rows, shown
 from spillcache.core.messages import show_key
 from spillcache.core.transaction import Transaction
-from spillcache.encodings.errors import SettingError, UnsupportedType
+from spillcache.encodings.errors import SettingError
 from spillcache.encodings.keys import encode_key
 from spillcache.encodings.nodes import unpack_score
 from spillcache.structures.named import Record
@@ -30,6 +30,14 @@ def _take(stored: StoredZset, count: int, highest: bool) -> list[tuple[Any, floa
 
 def _score_of(stored: StoredZset, record: Record) -> float:
     return unpack_score(record[1], record[2])
+
+
+def undefined_score(name: bytes) -> SettingError:
+    """The error for an increment that has no result."""
+    return SettingError(
+        f"the score of {show_key(name)} would be NaN, the sum of two opposite infinities; set it "
+        "with zadd"
+    )
 
 
 def stored_scores(stored: StoredZset) -> dict[Any, float]:
@@ -56,14 +64,17 @@ class SortedSets(SortedAlgebra):
         `nx` only adds, `xx` only changes, and `gt` and `lt` only raise or lower. With `incr` one
         score is added to, and the result is the sum, or None if a condition fails.
         """
-        if not hasattr(mapping, "items"):
-            raise UnsupportedType(f"mapping cannot be a {type(mapping).__name__}: give a dict")
-        rows = [(encode_key(it), arguments.number("a score", n)) for it, n in mapping.items()]
+        given = arguments.pairs(mapping)
+        rows = [(encode_key(it), arguments.number("a score", n)) for it, n in given]
         arguments.some("zadd", "member", rows)
         if nx or (gt and lt):
             arguments.one_of("zadd", nx=nx, xx=xx, gt=gt, lt=lt)
         if incr and len(rows) > 1:
             raise SettingError("zadd takes one member with incr")
+        return self._add_rows(self._key(key), rows, (nx, xx, ch, incr, gt, lt))
+
+    def _add_rows(self, key: bytes, rows: Rows, options: tuple[bool, ...]) -> Any:
+        nx, xx, ch, incr, gt, lt = options
 
         def add(stored: StoredZset) -> float | None:
             counted, result = 0, None
@@ -72,10 +83,7 @@ class SortedSets(SortedAlgebra):
                 if xx if old is None else nx:
                     continue
                 if incr and math.isnan(score := score + (old or 0)):
-                    raise SettingError(
-                        f"the score of {show_key(name)} would be NaN, the sum of two opposite "
-                        "infinities; set it with zadd"
-                    )
+                    raise undefined_score(name)
                 if old is not None and ((gt and score <= old) or (lt and score >= old)):
                     continue
                 result = score
@@ -84,7 +92,7 @@ class SortedSets(SortedAlgebra):
                     counted += old is None or bool(ch)
             return result if incr else counted
 
-        return self._change(StoredZset, self._key(key), add)
+        return self._change(StoredZset, key, add)
 
     def zincrby(self, key: Hashable, amount: float, value: Hashable) -> float:
         """Add to the score of the member `value`, which starts at 0. Returns the sum."""
@@ -124,27 +132,33 @@ class SortedSets(SortedAlgebra):
         return self._rank(key, value, True, score_cast_func if withscore else None)
 
     def _rank(self, key: Hashable, value: Hashable, desc: bool, cast: Cast | None) -> Any:
-        name = encode_key(value)
+        if (found := self._place(key, encode_key(value), desc)) is None:
+            return None
+        return found[0] if cast is None else [found[0], cast(found[1])]
 
+    def _place(self, key: Hashable, name: bytes, desc: bool) -> tuple[int, float] | None:
         def rank(stored: StoredZset) -> tuple[int, float] | None:
             if (score := stored.score(name)) is None:
                 return None
             below = stored.order.rank(score, name, False)
             return stored.size() - 1 - below if desc else below, score
 
-        if (found := self._look(StoredZset, key, rank)) is None:
-            return None
-        return found[0] if cast is None else [found[0], cast(found[1])]
+        return self._look(StoredZset, key, rank)
 
     def zpopmin(self, key: Hashable, count: int | None = None) -> list[tuple[Any, float]]:
         """Remove the lowest member, or `count` of them, and return them with their scores."""
-        wanted = 1 if count is None else arguments.integer("count", count, 0)
-        return self._change(StoredZset, self._key(key), lambda it: _take(it, wanted, False))
+        return self._pop_end(key, count, False)
 
     def zpopmax(self, key: Hashable, count: int | None = None) -> list[tuple[Any, float]]:
         """As `zpopmin`, from the highest."""
+        return self._pop_end(key, count, True)
+
+    def _pop_end(self, key: Hashable, count: int | None, highest: bool) -> list[tuple[Any, float]]:
         wanted = 1 if count is None else arguments.integer("count", count, 0)
-        return self._change(StoredZset, self._key(key), lambda it: _take(it, wanted, True))
+        return self._pop_rows(self._key(key), wanted, highest)
+
+    def _pop_rows(self, key: bytes, count: int, highest: bool) -> list[tuple[Any, float]]:
+        return self._change(StoredZset, key, lambda it: _take(it, count, highest))
 
     def _pop_scored(self, keys: list[bytes], count: int, highest: bool) -> list[Any] | None:
         def pop(transaction: Transaction) -> list[Any] | None:

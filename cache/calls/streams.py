@@ -51,7 +51,9 @@ class Streams(Base):
         """
         encoded, store = self._key(key), self._writable_store()
         self._entry_for(encoded, b"", expire, tag)  # refused now, and not after a gigabyte
-        blocks = _blocks(file, store.settings().flash_limit)
+        limit = store.settings().flash_limit
+        remedy = f"a quarter of flash_limit ({limit:,} bytes); raise flash_limit or split the value"
+        blocks = blocks_of(file, limit // 4, remedy)
         first = list(itertools.islice(blocks, 2))
         if len(first) < 2 or store.writer.holds_gate():
             return self.set(key, b"".join([*first, *blocks]), expire, tag)
@@ -76,8 +78,8 @@ class Streams(Base):
         return stream
 
 
-def _blocks(file: Readable, flash_limit: int) -> Iterator[bytes]:
-    """Whole blocks, but for the last."""
+def blocks_of(file: Readable, most_bytes: int, limit: str) -> Iterator[bytes]:
+    """Whole blocks, but for the last. `limit` describes `most_bytes`, for the error."""
     if not hasattr(file, "read"):
         raise UnsupportedType(f"file cannot be a {type(file).__name__}: give one opened with 'rb'")
     size, block = 0, bytearray()
@@ -88,11 +90,8 @@ def _blocks(file: Readable, flash_limit: int) -> Iterator[bytes]:
                 f"the file gave {type(piece).__name__}, not bytes: open it with 'rb', blocking"
             )
         size += len(piece)
-        if size > flash_limit // 4:
-            raise ValueTooLarge(
-                f"the stream is over a quarter of flash_limit ({flash_limit:,} bytes); raise "
-                "flash_limit or split the value"
-            )
+        if size > most_bytes:
+            raise ValueTooLarge(f"the stream is over {limit}")
         block += piece
         while len(block) >= BLOCK_SIZE or (block and not piece):
             yield bytes(block[:BLOCK_SIZE])
@@ -178,6 +177,11 @@ def _open(reading: Reading, key: bytes) -> BinaryIO | None:
         return io.BufferedReader(reader)
     if kind in (Kind.BYTES, Kind.ZSTD):
         value = reading.value(key, entry)
+    return stream_of(key, kind, value)
+
+
+def stream_of(key: bytes, kind: int, value: bytes) -> BinaryIO | None:
+    """A stored value that is in memory, as a file. None if it cannot be rebuilt."""
     if kind == Kind.ZSTD:
         try:
             kind, value = decompress(value)

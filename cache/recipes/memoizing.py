@@ -164,7 +164,7 @@ def _check_label(option: str, label: Hashable) -> None:
 def _delete_under(prefix: str, cache: Backend) -> int:
     found, deleted = cache.keys(glob.escape(prefix) + "*"), 0
     while batch := list(itertools.islice(found, _DELETED_AT_ONCE)):
-        deleted += cache.delete_many(batch)
+        deleted += sum(map(cache.delete_many, cache._together(batch)))
     return deleted
 
 
