@@ -23,6 +23,7 @@ cdef enum:
     LINKS = 0
     PAIRS = 2
     LINK_HEAD_SIZE = 12
+    BYTES_KEY_TAG = 0xF5  # as in keys.pyx; text starts lower
 
 BRANCH = LINKS
 ITEMS = 1
@@ -133,7 +134,10 @@ def unpack_scored(bytes leaf not None):
 
 
 cdef int compare(const uint8_t* one, Py_ssize_t size, bytes name) noexcept:
-    """The order of two encoded keys: by their bytes, except that integers go by value."""
+    """The order of two encoded keys: by their bytes, except that integers go by value.
+
+    `str` and `bytes` go together by their content, as in Valkey, and in a tie `str` is first.
+    """
     cdef const uint8_t* other = name
     cdef Py_ssize_t other_size = len(name), index
     cdef int sign, order
@@ -147,8 +151,13 @@ cdef int compare(const uint8_t* one, Py_ssize_t size, bytes name) noexcept:
             if one[index] != other[index]:
                 return <int>one[index] - <int>other[index]
         return 0
-    order = memcmp(one, other, min(size, other_size))
-    return order if order else (size > other_size) - (size < other_size)
+    cdef int tag = 0, other_tag = 0
+    if (size == 0 or one[0] <= BYTES_KEY_TAG) and (other_size == 0 or other[0] <= BYTES_KEY_TAG):
+        tag = size > 0 and one[0] == BYTES_KEY_TAG
+        other_tag = other_size > 0 and other[0] == BYTES_KEY_TAG
+        size, other_size = size - tag, other_size - other_tag
+    order = memcmp(one + tag, other + other_tag, min(size, other_size))
+    return order or (size > other_size) - (size < other_size) or tag - other_tag
 
 
 def compare_names(bytes one not None, bytes other not None):
