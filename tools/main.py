@@ -70,7 +70,7 @@ def _run(arguments: list[str], log: output.EngineLog) -> int | None:
         with suppress(ValueError, OSError):
             wanted = min(_OPEN_FILES, hard) if hard >= 0 else _OPEN_FILES
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-    module, function = COMMANDS[name].runner.split(".")
+    module, function = COMMANDS[name].runner.rsplit(".", 1)
     status: int | None = getattr(import_module(f"spillcache.tools.{module}"), function)(options)
     return status
 

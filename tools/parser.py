@@ -1,13 +1,14 @@
 """The commands and their arguments, as data for argparse."""
 
 import math
+import re
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from spillcache import __version__
 from spillcache.core.kinds import TYPES
-from spillcache.settings import Options
+from spillcache.settings import Options, _size_bytes
 from spillcache.tools.outcome import Failure
 
 Argument = tuple[tuple[str, ...], dict[str, Any]]
@@ -49,6 +50,23 @@ def _not_empty(text: str) -> str:
     if not text:
         raise ArgumentTypeError("give at least one character")
     return text
+
+
+def _port(text: str) -> int:
+    return 0 if text == "0" else int(_positive(int, 65535)(text))
+
+
+def _mode(text: str) -> int:
+    if not re.fullmatch("0?[0-7]{3}", text):
+        raise ArgumentTypeError(f"give three octal digits, such as 660, not {text!r}")
+    return int(text, 8)
+
+
+def _size(text: str) -> int:
+    size = _size_bytes(text)
+    if size is None or not 1 << 10 <= size <= 1 << 40:
+        raise ArgumentTypeError(f"give a size from 1KiB to 1TiB, such as 64MiB, not {text!r}")
+    return size
 
 
 _COUNT, _NUMBER = _positive(int, 10**12), _positive(float, 10**6)
@@ -213,6 +231,39 @@ COMMANDS = {
         ["--dry-run", ""],
     ),
     "compact": Command("changing.compact", "give back the room of dead values", [], [""]),
+    "serve": Command(
+        "server.main.serve",
+        "serve the cache over the Valkey protocol; it is created if need be",
+        [
+            _argument("--port", type=_port, metavar="N", help="6379; with 0, any that is free"),
+            _argument(
+                "--bind",
+                action="append",
+                type=_not_empty,
+                metavar="HOST",
+                help="127.0.0.1; may be repeated. Any but loopback needs a password",
+            ),
+            _argument(
+                "--unix-socket",
+                type=_not_empty,
+                metavar="PATH",
+                help="listen here, and on TCP only if --port or --bind is given too",
+            ),
+            _argument("--unix-socket-mode", type=_mode, default=0o600, metavar="MODE", help="600"),
+            _argument("--workers", type=_positive(int, 256), default=1, metavar="N", help="1"),
+            _argument("--password-file", metavar="FILE", help="or set SPILLCACHE_PASSWORD"),
+            _argument("--password", help="which other users can see in the list of processes"),
+            _argument("--max-clients", type=_COUNT, default=10_000, metavar="N", help="10000"),
+            _argument("--max-request", type=_size, default="128MiB", metavar="SIZE", help="128MiB"),
+            _argument("--max-reply", type=_size, default="256MiB", metavar="SIZE", help="256MiB"),
+            _SET,
+        ],
+        [
+            "--port 6379 --workers 4",
+            "--unix-socket /run/shop/cache.sock --set ram_limit=1GiB",
+            "--bind 0.0.0.0 --password-file /etc/shop/cache-password",
+        ],
+    ),
     "migrate": Command(
         "migrating.migrate",
         "copy a directory that diskcache wrote into a cache; the source is only read",

@@ -6,6 +6,7 @@ python smoke.py [EXTRA ...]
 import asyncio
 import json
 import os
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -73,6 +74,19 @@ def flask():
     assert [client.get("/").text for _ in range(2)] == ["1", "2"]
     cache = SpillCache("flask")
     assert cache.set("a", 1) and cache.inc("a") == 2
+
+
+def server():
+    command = [COMMAND, "serve", "served", "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            port = json.loads(process.stdout.readline())["port"]
+            with socket.create_connection(("127.0.0.1", port)) as client:
+                client.sendall(b"INCR visits\r\n")
+                assert client.recv(16) == b":1\r\n"
+        finally:
+            process.terminate()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)  # no word of a missing uvloop
 
 
 def starlette(make_app=None):

@@ -1,0 +1,1 @@
+"""`spillcache serve`: the cache over the Valkey protocol."""

@@ -1,0 +1,39 @@
+"""The counts that the workers keep together, in memory that they inherit."""
+
+import mmap
+import time
+from enum import IntEnum
+
+
+class Count(IntEnum):
+    """What is counted for each worker."""
+
+    CLIENTS = 0
+    BLOCKED = 1
+    ACCEPTED = 2
+    REJECTED = 3
+    COMMANDS = 4
+    READY = 5
+
+
+class Census:
+    """A worker changes only its own counts, so there is no lock."""
+
+    def __init__(self, workers: int) -> None:
+        self.workers = workers
+        self.started = time.time()
+        self._counts = memoryview(mmap.mmap(-1, 8 * len(Count) * workers)).cast("q")
+
+    def add(self, worker: int, count: Count, amount: int = 1) -> int:
+        """Change a worker's count, and return it."""
+        self._counts[count * self.workers + worker] += amount
+        return self._counts[count * self.workers + worker]
+
+    def total(self, count: Count) -> int:
+        """A count over all workers."""
+        return sum(self._counts[count * self.workers : (count + 1) * self.workers])
+
+    def forget(self, worker: int) -> None:
+        """A worker has died, and its clients have gone with it."""
+        for count in (Count.CLIENTS, Count.BLOCKED, Count.READY):
+            self._counts[count * self.workers + worker] = 0

@@ -1,0 +1,28 @@
+"""The error reply for whatever a command raises."""
+
+from spillcache.encodings.errors import CacheFull, DiskFull, SpillcacheError, Timeout, WrongType
+from spillcache.tiers.log import logger
+from spillcache.tools.server.shapes import Refusal, ReplyTooLarge
+from spillcache.tools.server.words import NO_SUCH_KEY
+
+_REPLIES: list[tuple[type[Exception], str]] = [
+    (WrongType, "WRONGTYPE Operation against a key holding the wrong kind of value"),
+    (CacheFull, "OOM command not allowed when used memory > 'maxmemory': {}"),
+    (DiskFull, "MISCONF {}"),
+    (Timeout, "BUSY another process holds the cache: look for a stopped one or a long transaction"),
+    (SpillcacheError, "ERR {}"),
+    (ReplyTooLarge, "ERR the reply is over the server's --max-reply; ask for less at once"),
+    (KeyError, NO_SUCH_KEY),
+    (IndexError, "ERR index out of range"),
+]
+
+
+def refusal_for(error: Exception) -> Refusal:
+    """An error that no command should raise is logged too."""
+    if isinstance(error, Refusal):
+        return error
+    for cls, reply in _REPLIES:
+        if isinstance(error, cls):
+            return Refusal(reply.format(error))
+    logger().error("a command failed: %r", error, exc_info=error)
+    return Refusal(f"ERR internal error ({type(error).__name__}); the server's log has more")

@@ -1,0 +1,5 @@
+from libc.stdint cimport int64_t
+
+
+cdef bint is_text(bytes word) noexcept
+cdef bint read_integer(const char* digits, Py_ssize_t size, int64_t* number) noexcept

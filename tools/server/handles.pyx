@@ -1,0 +1,45 @@
+"""Fitting a handle to the server: what its calls give for a value, and how long they wait."""
+
+from libc.stdint cimport uint8_t
+
+from spillcache.core.handle cimport Handle
+from spillcache.encodings.values cimport Codec, Kind
+
+from spillcache.encodings.compression import decompress
+from spillcache.encodings.errors import Unreadable
+from spillcache.tools.server.shapes import Refusal
+
+
+cdef Codec plain = Codec()
+
+
+cpdef bytes stored_word(uint8_t kind, bytes payload):
+    """The word for stored text, bytes or a number. None for all else, which is never rebuilt."""
+    try:
+        if kind == Kind.ZSTD:
+            kind, payload = decompress(payload)
+        if kind == Kind.INT or kind == Kind.FLOAT:
+            return repr(plain.decode(kind, payload, b"")).encode()
+    except (Unreadable, ValueError):  # the second for more digits than Python will write
+        return None
+    return payload if kind == Kind.BYTES or kind == Kind.STR else None
+
+
+cdef class WordCodec(Codec):
+    cpdef object decode(self, uint8_t kind, bytes data, bytes key):
+        word = stored_word(kind, data)
+        if word is None:
+            raise Refusal(
+                "WRONGTYPE the value is a Python object other than text, bytes or a number"
+            )
+        return word
+
+
+def give_words(Handle handle not None):
+    """Have a handle's calls give each value as a word, and raise Refusal for one that has none."""
+    handle._caller.codec = WordCodec()
+
+
+def set_patience(Handle handle not None, double seconds):
+    """Change how long a handle's calls wait for another writer."""
+    handle._caller.timeout = seconds

@@ -1,0 +1,94 @@
+"""`spillcache serve`."""
+
+import os
+import resource
+import socket
+import sys
+from argparse import Namespace
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+from spillcache.cache import Cache
+from spillcache.tools import output
+from spillcache.tools.assignments import parse_settings
+from spillcache.tools.outcome import FINE, Failure
+from spillcache.tools.server import listening
+from spillcache.tools.server.census import Census
+from spillcache.tools.server.limits import STRANGER_BYTES, Limits
+from spillcache.tools.server.session import Service
+from spillcache.tools.server.supervisor import Supervisor
+from spillcache.tools.server.worker import HAS_UVLOOP, work
+
+_DEFAULT_PORT = 6379
+_OWN_FILES = 512  # the flash log's segments, the journal and the loop's
+_LONGEST_PASSWORD = STRANGER_BYTES // 4
+
+
+def serve(options: Namespace) -> int:
+    """Serve a cache, which is created if need be, until SIGTERM or SIGINT."""
+    password, settings = _password(options), parse_settings(options.set)
+    limits = Limits(
+        _room_for(options.max_clients), options.max_request, options.max_reply, options.timeout
+    )
+    with ExitStack() as stack:
+        listeners, port = [], 0
+        if options.unix_socket is None or options.port is not None or options.bind:
+            port = _DEFAULT_PORT if options.port is None else options.port
+            hosts = options.bind or ["127.0.0.1"]
+            listeners += stack.enter_context(listening.tcp(hosts, port, password is not None))
+            port = listeners[0].getsockname()[1]
+        if options.unix_socket is not None:
+            path, mode = options.unix_socket, options.unix_socket_mode
+            listeners.append(stack.enter_context(listening.unix(path, mode)))
+        # The supervisor stays attached, so the RAM tier outlives the death of every worker.
+        cache = stack.enter_context(Cache(options.directory, timeout=options.timeout, **settings))
+        service = Service(limits, password, port, os.getpid(), Census(options.workers))
+        supervisor = Supervisor(service.census, partial(work, service, cache.directory, listeners))
+        if not HAS_UVLOOP:
+            output.complain("serving is slower without uvloop: pip install 'spillcache[server]'")
+        supervisor.run(partial(_announce, options, service, cache.directory, listeners))
+    return FINE
+
+
+def _password(options: Namespace) -> bytes | None:
+    password: bytes | None
+    if options.password is not None and options.password_file is not None:
+        raise Failure("give --password or --password-file, but not both")
+    if options.password_file is not None:
+        with Path(options.password_file).open("rb") as file:
+            password = file.readline(_LONGEST_PASSWORD + 1).rstrip(b"\r\n")
+    elif options.password is not None:
+        password = os.fsencode(options.password)
+    elif (password := os.environb.get(b"SPILLCACHE_PASSWORD")) is None:
+        return None
+    if not 0 < len(password) <= _LONGEST_PASSWORD:
+        raise Failure(f"the password is empty or too long: give 1 to {_LONGEST_PASSWORD:,} bytes")
+    return password
+
+
+def _room_for(clients: int) -> int:
+    """Raise the limit on open files, and return how many clients that allows."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = clients + _OWN_FILES if hard < 0 else min(clients + _OWN_FILES, hard)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            soft = wanted
+    if 0 <= soft < clients + _OWN_FILES:
+        clients = min(clients, max(soft - _OWN_FILES, soft // 4))
+        output.complain(f"only {clients:,} clients fit the limit on open files; raise `ulimit -n`")
+    return clients
+
+
+def _announce(
+    options: Namespace, service: Service, directory: str, listeners: list[socket.socket]
+) -> None:
+    addresses = list(map(listening.shown, listeners))
+    if options.json:
+        port = service.port or None
+        output.print_json({"addresses": addresses, "port": port, "pid": service.pid})
+    else:
+        workers = output.counted(options.workers, "worker")
+        output.line(f"Serving {directory} on {' and '.join(addresses)}, with {workers}.")
+    sys.stdout.flush()

@@ -1,0 +1,38 @@
+"""Valkey's glob patterns, which differ from `fnmatch`'s in `[^a]` and in backslashes."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+from spillcache.tools.server.limits import MAX_PATTERN_BYTES
+from spillcache.tools.server.shapes import Refusal
+
+_TOKEN = re.compile(rb"\[(?P<negated>\^?)(?P<set>(?:\\.|.-.|[^\]])*+)\]?|\\?.", re.DOTALL)
+_SPAN = re.compile(rb"\\(.)|(.)-(.)|(.)", re.DOTALL)
+
+
+def _one_byte(token: re.Match[bytes]) -> bytes:
+    if token["set"] is None:
+        return b"." if token[0] == b"?" else re.escape(token[0][-1:])
+    spans = (b"".join(ends) for ends in _SPAN.findall(token["set"]))
+    inside = b"".join(b"\\x%02x-\\x%02x" % (min(span), max(span)) for span in spans)
+    if not inside:
+        return b"." if token["negated"] else b"(?!)"
+    return b"[%b%b]" % (token["negated"], inside)
+
+
+@lru_cache(64)
+def matcher(pattern: bytes) -> Callable[[bytes], object]:
+    """The test for a pattern. It takes time in proportion to the pattern times the word at most."""
+    if len(pattern) > MAX_PATTERN_BYTES:
+        raise Refusal(f"ERR a pattern may take {MAX_PATTERN_BYTES} bytes")
+    runs = [b""]
+    for token in _TOKEN.finditer(pattern):
+        if token[0] == b"*":
+            runs.append(b"")
+        else:
+            runs[-1] += _one_byte(token)
+    # A run between two stars may as well match at its first chance, so nothing is tried twice.
+    middle = b"".join(b"(?>.*?%b)" % run for run in runs[1:-1])
+    last = b".*" + runs[-1] if len(runs) > 1 else b""
+    return re.compile(runs[0] + middle + last, re.DOTALL).fullmatch

@@ -1,0 +1,195 @@
+"""The compiled base of a connection: the loop over its requests, and the common GET and SET.
+
+Those two only take a short cut. Whatever is unusual about one, an error included, sends it down
+the path of every other command, with nothing changed.
+"""
+
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+
+from spillcache.core cimport lookup
+from spillcache.core.handle cimport Handle
+from spillcache.core.store cimport ALWAYS, Store
+from spillcache.encodings.entry cimport new_entry
+from spillcache.encodings.integers cimport pack_int, read_int64
+from spillcache.encodings.values cimport Kind
+from spillcache.tiers.index cimport home_of
+from spillcache.tiers.machine cimport prefetch, steady_us
+from spillcache.tiers.region cimport hash_key
+from spillcache.tools.server.forms cimport is_text, read_integer
+from spillcache.tools.server.replies cimport Output
+from spillcache.tools.server.requests cimport Parser
+
+from spillcache.encodings.errors import SpillcacheError
+from spillcache.encodings.keys import MAX_KEY_BYTES
+from spillcache.tiers.interruptions import Detached
+
+
+cdef enum:
+    WINDOW = 16            # requests whose keys are fetched from memory together
+    FLUSH_BYTES = 1 << 16
+    TURN_US = 2000         # after this long, other connections come first
+    LONGEST_SPAN = 1 << 31
+
+cdef Py_ssize_t max_key_bytes = MAX_KEY_BYTES
+
+
+cdef class Pipeline:
+    """A subclass provides `execute(words)`, `step_aside()` and `regulate(is_idle)`."""
+
+    cdef Handle handle
+    cdef readonly Parser parser
+    cdef readonly Output output    # shared with other connections, so it is flushed after each use
+    cdef Py_ssize_t max_reply
+    cdef list window               # requests that have been parsed
+    cdef Py_ssize_t position       # of the next one to run
+    cdef public object transport
+    cdef public int protocol
+    cdef public bint is_direct     # it has authenticated, and is outside MULTI
+    cdef public bint is_held       # a command has yet to be answered, or the connection is closing
+    cdef public bint is_congested  # the client has yet to read what it was sent
+    cdef public bint is_regulated  # `regulate` has something to finish or undo
+
+    def __init__(
+        self, Handle handle not None, Parser parser not None, Output output not None, max_reply
+    ):
+        self.handle, self.parser, self.output, self.max_reply = handle, parser, output, max_reply
+        self.window = []
+        self.protocol = 2
+
+    def data_received(self, bytes data not None):
+        self.parser.feed(data)
+        self.run()
+
+    def advance(self):
+        """Run the requests that have arrived, as far as they can be, and send the replies."""
+        self.run()
+
+    cdef int run(self) except -1:
+        cdef uint64_t started_us = 0, count = 0
+        cdef bint is_idle = False, is_quick
+        cdef list words
+        try:
+            while not (self.is_held or self.is_congested):
+                if self.position == len(self.window) and not self.refill():
+                    is_idle = True
+                    break
+                words = <list>self.window[self.position]
+                self.position += 1
+                self.output.commands += 1
+                is_quick = self.is_direct and self.short_cut(words)
+                if not is_quick:
+                    self.execute(words)
+                if self.output.size >= FLUSH_BYTES:
+                    self.flush()
+                count += 1
+                if not (is_quick and count % WINDOW or self.is_held):
+                    if not started_us:
+                        started_us = steady_us()
+                    elif steady_us() - started_us > TURN_US:
+                        self.step_aside()
+        finally:
+            self.flush()
+        if not is_idle or self.is_regulated or self.parser.failure is not None:
+            self.regulate(is_idle)
+        return 0
+
+    cpdef flush(self):
+        """Hand the replies so far to the transport."""
+        if self.output.size:
+            self.transport.write(self.output.take())
+
+    cdef bint refill(self) except -1:
+        """Parse some requests. Only one if it may change the limits on the next."""
+        cdef list words
+        del self.window[:]
+        self.position = 0
+        while len(self.window) < (WINDOW if self.is_direct else 1):
+            words = self.parser.take()
+            if words is None:
+                break
+            self.window.append(words)
+        if len(self.window) > 1 and self.handle.store is not None:
+            warm(self.handle.store, self.window)
+        return len(self.window) > 0
+
+    cdef bint short_cut(self, list words) except -1:
+        """Answer a plain GET, or a SET with at most EX or PX, and say whether that was done."""
+        cdef Py_ssize_t count = len(words)
+        cdef bytes name = <bytes>words[0]
+        cdef bint gets = count == 2 and spells(name, b"get", 3)
+        if not (gets or ((count == 3 or count == 5) and spells(name, b"set", 3))):
+            return False
+        cdef bytes key = <bytes>words[1]
+        if len(key) >= max_key_bytes:
+            return False
+        if not is_text(key):  # text is stored as it is, and never starts like the engine's keys
+            key = self.handle._key(key)
+        try:
+            return self.get(key) if gets else self.set(key, words)
+        except (Detached, SpillcacheError):
+            return False
+
+    cdef bint get(self, bytes key) except -1:
+        cdef Store store = self.handle._store()
+        cdef lookup.Glance seen
+        cdef bytes value = lookup.glance(store, self.handle._caller, key, len(key), &seen)
+        if value is not None and seen.kind <= Kind.INT and len(value) <= self.max_reply // 2:
+            if seen.kind == Kind.INT:
+                if len(value) > 8:
+                    return False
+                value = str(read_int64(value, len(value))).encode()
+            self.output.bulk(value)
+        elif value is None and seen.outcome == lookup.ABSENT:
+            self.output.null(self.protocol)
+        else:
+            return False
+        lookup.count(store, value is not None)
+        return True
+
+    cdef bint set(self, bytes key, list words) except -1:
+        cdef Store store = self.handle.writable_store()
+        cdef bytes value = <bytes>words[2], span
+        cdef uint64_t expires_ms = 0
+        cdef int64_t number = 0
+        cdef uint8_t kind
+        if store.header.config.compresses and len(value) > store.header.config.inline_limit:
+            return False
+        if len(words) == 5:
+            span = <bytes>words[4]
+            if not (read_integer(span, len(span), &number) and 0 < number < LONGEST_SPAN):
+                return False
+            if spells(<bytes>words[3], b"ex", 2):
+                number *= 1000
+            elif not spells(<bytes>words[3], b"px", 2):
+                return False
+            expires_ms = self.handle._caller.now(store.region) + number
+        if read_integer(value, len(value), &number):
+            kind, value = Kind.INT, pack_int(number)
+        else:
+            kind = Kind.STR if is_text(value) else Kind.BYTES
+        self.handle.write(key, new_entry(kind, value, expires_ms, None), ALWAYS)
+        self.output.raw(b"+OK\r\n", 5)
+        return True
+
+
+cdef inline bint spells(bytes word, const char* letters, Py_ssize_t size) noexcept:
+    """Whether `word` is these lower-case letters, in either case."""
+    cdef const char* given = word
+    cdef Py_ssize_t index
+    if len(word) != size:
+        return False
+    for index in range(size):
+        if given[index] | 0x20 != letters[index]:
+            return False
+    return True
+
+
+cdef int warm(Store store, list requests) except -1:
+    """Start fetching the bucket of each request's second word, which is mostly its key."""
+    cdef list words
+    cdef bytes key
+    for words in requests:
+        if len(words) > 1:
+            key = <bytes>words[1]
+            prefetch(home_of(store.region, hash_key(store.region, key, len(key))))
+    return 0

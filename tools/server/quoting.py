@@ -1,0 +1,30 @@
+"""The words of an inline request, which may be quoted as in valkey-cli."""
+
+import re
+
+_WORD = re.compile(
+    rb"""\s*+ (?P<bare>[^\s"']*+)
+         (?: "(?P<double>(?:\\.|[^"\\])*+)" | '(?P<single>(?:\\'|[^'])*+)' )?+ (?:\s++|\Z)""",
+    re.VERBOSE | re.DOTALL,
+)
+_ESCAPE = re.compile(rb"\\(x[0-9a-fA-F]{2}|.)", re.DOTALL)
+_CONTROLS = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"a": b"\a"}
+
+
+def _unescaped(escape: re.Match[bytes]) -> bytes:
+    code = escape[1]
+    return bytes([int(code[1:], 16)]) if len(code) > 1 else _CONTROLS.get(code, code)
+
+
+def split_line(line: bytes) -> list[bytes] | None:
+    """None if a quote is left open, or is closed in the middle of a word."""
+    if b'"' not in line and b"'" not in line:
+        return line.split()
+    words, position = [], 0
+    while position < len(line):
+        if (found := _WORD.match(line, position)) is None:
+            return None
+        double, single = found["double"] or b"", found["single"] or b""
+        words.append(found["bare"] + _ESCAPE.sub(_unescaped, double) + single.replace(b"\\'", b"'"))
+        position = found.end()
+    return words

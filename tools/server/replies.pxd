@@ -1,0 +1,19 @@
+from libc.stdint cimport int64_t, uint64_t
+
+
+cdef class Output:
+    cdef char* data
+    cdef readonly Py_ssize_t size
+    cdef Py_ssize_t capacity
+    cdef Py_ssize_t ceiling        # that the reply in progress may not pass
+    cdef readonly uint64_t commands  # that have been answered through it
+
+    cpdef add(self, reply, int protocol, Py_ssize_t limit=*)
+    cpdef bytes take(self)
+    cdef char* room(self, Py_ssize_t size) except NULL
+    cdef int raw(self, const char* text, Py_ssize_t size) except -1
+    cdef int head(self, char mark, int64_t number) except -1
+    cdef int bulk(self, bytes word) except -1
+    cdef int null(self, int protocol) except -1
+    cdef int put(self, reply, int protocol) except -1
+    cdef int put_all(self, char mark, items, int protocol) except -1

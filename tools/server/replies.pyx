@@ -1,0 +1,153 @@
+"""Replies as bytes, in RESP2 or RESP3.
+
+    bytes, str   a bulk string        list, tuple   an array
+    int, bool    an integer           dict          a map
+    float        a double             None          null
+
+shapes.py has the other forms.
+"""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.pyport cimport PY_SSIZE_T_MAX
+from libc.math cimport fabs, floor
+from libc.string cimport memcpy
+
+from spillcache.tools.server.shapes import (
+    NO_ARRAY, Members, Pairs, Refusal, ReplyTooLarge, Text, Verbatim
+)
+
+
+cdef enum:
+    LONGEST_HEAD = 23  # a mark, a 64-bit integer and CRLF
+    KEPT_BYTES = 1 << 20
+    LONGEST_ERROR = 1024
+
+
+cpdef bytes score_word(double score):
+    """The shortest digits that give the score back, and no ".0"."""
+    if floor(score) == score and fabs(score) <= 2.0 ** 62:
+        return str(<int64_t>score).encode()
+    return repr(score).encode()
+
+
+@cython.final
+cdef class Output:
+    """Replies that have yet to be sent."""
+
+    def __cinit__(self):
+        self.ceiling = PY_SSIZE_T_MAX
+
+    def __dealloc__(self):
+        PyMem_Free(self.data)
+
+    cpdef add(self, reply, int protocol, Py_ssize_t limit=0):
+        """Add all of a reply or none. Raises ReplyTooLarge if it is over a `limit` other than 0."""
+        cdef Py_ssize_t start = self.size
+        self.ceiling = start + limit if limit else PY_SSIZE_T_MAX
+        try:
+            self.put(reply, protocol)
+        except BaseException:
+            self.size = start
+            raise
+        finally:
+            self.ceiling = PY_SSIZE_T_MAX
+
+    cpdef bytes take(self):
+        """All that has been added, which is then forgotten."""
+        cdef bytes written = PyBytes_FromStringAndSize(self.data, self.size)
+        self.size = 0
+        if self.capacity > KEPT_BYTES:
+            PyMem_Free(self.data)
+            self.data, self.capacity = NULL, 0
+        return written
+
+    cdef char* room(self, Py_ssize_t size) except NULL:
+        """Add `size` bytes, and return them for the caller to fill."""
+        cdef Py_ssize_t end = self.size + size
+        cdef char* grown
+        if end > self.ceiling:
+            raise ReplyTooLarge
+        if end >= self.capacity:
+            grown = <char*>PyMem_Realloc(self.data, end + end // 2 + 1)
+            if grown == NULL:
+                raise MemoryError
+            self.data, self.capacity = grown, end + end // 2 + 1
+        self.size = end
+        return self.data + end - size
+
+    cdef int raw(self, const char* text, Py_ssize_t size) except -1:
+        memcpy(self.room(size), text, size)
+        return 0
+
+    cdef int head(self, char mark, int64_t number) except -1:
+        cdef char line[LONGEST_HEAD]
+        cdef int start = LONGEST_HEAD - 2
+        cdef uint64_t rest = 0 - <uint64_t>number if number < 0 else <uint64_t>number
+        line[start], line[start + 1] = c"\r", c"\n"
+        while rest or start == LONGEST_HEAD - 2:
+            start -= 1
+            line[start] = c"0" + rest % 10
+            rest //= 10
+        if number < 0:
+            start -= 1
+            line[start] = c"-"
+        line[start - 1] = mark
+        return self.raw(line + start - 1, LONGEST_HEAD - start + 1)
+
+    cdef int bulk(self, bytes word) except -1:
+        cdef Py_ssize_t size = len(word)
+        self.head(c"$", size)
+        cdef char* target = self.room(size + 2)
+        memcpy(target, PyBytes_AS_STRING(word), size)
+        target[size], target[size + 1] = c"\r", c"\n"
+        return 0
+
+    cdef int null(self, int protocol) except -1:
+        return self.raw(b"_\r\n", 3) if protocol == 3 else self.head(c"$", -1)
+
+    cdef int put(self, reply, int protocol) except -1:
+        cls = type(reply)
+        if cls is bytes:
+            return self.bulk(reply)
+        if cls is int or cls is bool:
+            return self.head(c":", reply)
+        if cls is Verbatim:
+            return self.raw(PyBytes_AS_STRING(reply), len(reply))
+        if reply is None:
+            return self.null(protocol)
+        if cls is list or cls is tuple or (cls is Pairs and protocol == 3):
+            return self.put_all(c"*", reply, protocol)
+        if cls is str:
+            return self.bulk((<str>reply).encode())
+        if cls is Members:
+            return self.put_all(c"~" if protocol == 3 else c"*", reply, protocol)
+        if cls is dict or cls is Pairs:
+            if protocol == 3:
+                self.head(c"%", len(reply))
+            else:
+                self.head(c"*", 2 * len(reply))
+            for name, value in reply.items() if cls is dict else reply:
+                self.put(name, protocol)
+                self.put(value, protocol)
+            return 0
+        if reply is NO_ARRAY:
+            return self.null(protocol) if protocol == 3 else self.head(c"*", -1)
+        if cls is float:
+            word = score_word(reply)
+            return self.put(Verbatim(b",%b\r\n" % word) if protocol == 3 else word, protocol)
+        if cls is Text:
+            if protocol == 3:
+                return self.put(Verbatim(b"=%d\r\ntxt:%b\r\n" % (len(reply) + 4, reply)), protocol)
+            return self.bulk(bytes(reply))
+        if cls is Refusal:  # it may quote a client, whose line ends must not end the reply
+            text = "".join([it if it.isprintable() else " " for it in str(reply)[:LONGEST_ERROR]])
+            return self.put(Verbatim(f"-{text}\r\n".encode()), protocol)
+        raise TypeError(f"a reply cannot be a {cls.__name__}")
+
+    cdef int put_all(self, char mark, items, int protocol) except -1:
+        self.head(mark, len(items))
+        for item in items:
+            self.put(item, protocol)
+        return 0

@@ -1,0 +1,72 @@
+"""What the commands know of a server and of one client, apart from any socket."""
+
+import hmac
+import time
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from spillcache.tools.server.census import Census
+from spillcache.tools.server.commands.direct import Handler
+from spillcache.tools.server.limits import Limits
+from spillcache.tools.server.view import Served
+
+
+class Command(NamedTuple):
+    """A row of the table of commands."""
+
+    name: str
+    """In lower case, and for a subcommand as in "config|get"."""
+    arity: int
+    """The number of words with the name, or if it is negative, the least number."""
+    flags: frozenset[str]
+    keys: tuple[int, int, int]
+    """The positions of the first key and the last, and the step between them."""
+    run: Handler
+
+
+class Service(NamedTuple):
+    """What all the workers of a server have in common."""
+
+    limits: Limits
+    password: bytes | None
+    port: int
+    pid: int
+    census: Census
+
+    def admits(self, password: bytes) -> bool:
+        """Whether the password is right. The time taken tells nothing of it, not its length."""
+        return self.password is None or hmac.compare_digest(
+            sha256(password).digest(), sha256(self.password).digest()
+        )
+
+
+@dataclass
+class Queue:
+    """The commands since MULTI."""
+
+    commands: list[tuple[Command, list[bytes]]] = field(default_factory=list)
+    word_count: int = 0
+    size_bytes: int = 0
+    is_spoiled: bool = False
+
+
+@dataclass(eq=False)
+class Session:
+    """One client's state."""
+
+    service: Service
+    cache: Served
+    neighbours: "set[Session]"
+    """The clients of the same worker, this one included."""
+    id: int
+    address: str
+    is_authenticated: bool
+    protocol: int = 2
+    is_leaving: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
+    """Its "name", "lib-name" and "lib-ver"."""
+    queue: Queue | None = None
+    watched: dict[Any, object] = field(default_factory=dict)
+    """Keys with their fingerprints."""
+    started: float = field(default_factory=time.monotonic)

@@ -1,0 +1,140 @@
+"""The first process: it starts the workers, replaces those that die, and stops them."""
+
+import os
+import select
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NoReturn
+
+from spillcache.encodings.errors import SpillcacheError
+from spillcache.tools import output
+from spillcache.tools.outcome import Failure
+from spillcache.tools.server.census import Census, Count
+from spillcache.tools.server.worker import STOP_SIGNALS
+
+_SIGNALS = (*STOP_SIGNALS, signal.SIGCHLD)
+_STEADY_SECONDS = 5  # a worker that dies younger is replaced after a pause, which then doubles
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
+_STOP_SECONDS = 8  # after which a worker is killed; container runtimes wait for ten
+
+
+@dataclass
+class _Post:
+    """One worker's place. `since` is when it was filled, or with no `pid`, when it will be."""
+
+    number: int
+    pid: int = 0
+    since: float = 0
+    pause: float = 0
+
+
+class Supervisor:
+    """`work(number, lifeline)` runs in each worker."""
+
+    def __init__(self, census: Census, work: Callable[[int, int], None]) -> None:
+        self._census, self._work = census, work
+        self._posts = [_Post(number) for number in range(census.workers)]
+        self._lifeline, self._lifeline_end = os.pipe()
+        self._signals, self._signals_end = os.pipe()
+        self._is_stopping = False
+
+    def run(self, announce: Callable[[], None]) -> None:
+        """Serve until SIGTERM or SIGINT. `announce` is called once all the workers are ready."""
+        os.set_blocking(self._signals_end, False)
+        signal.set_wakeup_fd(self._signals_end)
+        for number in _SIGNALS:
+            signal.signal(number, self._note)
+        try:
+            self._fill_posts()
+            while self._census.total(Count.READY) < len(self._posts) and not self._is_stopping:
+                self._sleep(0.005)
+                if (ended := self._reap()) and not self._is_stopping:
+                    raise Failure(f"a worker {ended[0][1]} before it was ready")
+            if not self._is_stopping:
+                announce()
+            while not self._is_stopping:
+                for post, ending in self._reap():
+                    self._plan_replacement(post, ending)
+                self._fill_posts()
+                due = [post.since - time.monotonic() for post in self._posts if not post.pid]
+                self._sleep(min(due, default=None))
+        finally:
+            self._stop_workers()
+
+    def _note(self, number: int, _: object) -> None:
+        self._is_stopping |= number in STOP_SIGNALS
+
+    def _sleep(self, seconds: float | None) -> None:
+        """Any of the signals ends it."""
+        if select.select([self._signals], [], [], seconds and max(seconds, 0))[0]:
+            os.read(self._signals, 4096)
+
+    def _reap(self) -> list[tuple[_Post, str]]:
+        """The posts whose workers have just ended, and how."""
+        ended = []
+        for post in self._posts:
+            if post.pid and (waited := os.waitpid(post.pid, os.WNOHANG))[0]:
+                code = os.waitstatus_to_exitcode(waited[1])
+                post.pid = 0
+                self._census.forget(post.number)
+                how = f"was killed by signal {-code}" if code < 0 else f"ended with status {code}"
+                ended.append((post, how))
+        return ended
+
+    def _plan_replacement(self, post: _Post, ending: str) -> None:
+        is_young = time.monotonic() - post.since < _STEADY_SECONDS
+        post.pause = min(max(2 * post.pause, _FIRST_PAUSE), _LONGEST_PAUSE) if is_young else 0
+        post.since = time.monotonic() + post.pause
+        output.complain(f"worker {post.number + 1} {ending}; another starts in {post.pause:g} s")
+
+    def _fill_posts(self) -> None:
+        for post in self._posts:
+            if not post.pid and post.since <= time.monotonic():
+                post.since = time.monotonic()
+                try:
+                    post.pid = self._fork(post.number)
+                except OSError as error:
+                    self._plan_replacement(post, f"could not be started ({error.strerror})")
+
+    def _fork(self, number: int) -> int:
+        # Held back, or the child could take a signal with the supervisor's handler.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+        try:
+            return os.fork() or self._become_worker(number)
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+
+    def _become_worker(self, number: int) -> NoReturn:
+        status = 1
+        try:
+            signal.set_wakeup_fd(-1)
+            for each in _SIGNALS:
+                signal.signal(each, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+            for descriptor in (self._lifeline_end, self._signals, self._signals_end):
+                os.close(descriptor)
+            self._work(number, self._lifeline)
+            status = 0
+        except SpillcacheError as error:
+            output.complain(str(error))
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            sys.stderr.flush()
+            os._exit(status)
+
+    def _stop_workers(self) -> None:
+        os.close(self._lifeline_end)
+        deadline = time.monotonic() + _STOP_SECONDS
+        while any(post.pid for post in self._posts) and time.monotonic() < deadline:
+            self._sleep(deadline - time.monotonic())
+            self._reap()
+        for post in self._posts:
+            if post.pid:
+                output.complain(f"worker {post.number + 1} did not stop, and is killed")
+                os.kill(post.pid, signal.SIGKILL)
+                os.waitpid(post.pid, 0)

@@ -1,0 +1,130 @@
+"""The cache as clients see it."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_digest
+
+from spillcache.cache import Cache
+from spillcache.calls.arguments import LATEST_DEADLINE_MS
+from spillcache.calls.collection_calls import STORED_TYPES
+from spillcache.calls.keyspace import _expiry
+from spillcache.core.handle import load
+from spillcache.core.store import Store
+from spillcache.core.transaction import Reading
+from spillcache.encodings.keys import encode_key
+from spillcache.structures.stored_list import StoredList
+from spillcache.tiers.region import Mark
+from spillcache.tools.server.forms import integer_of, name_of, value_of, word_of
+from spillcache.tools.server.handles import give_words, stored_word
+from spillcache.tools.server.shapes import Refusal
+from spillcache.tools.server.words import Words
+
+
+class At(NamedTuple):
+    """An expiry as a Unix time."""
+
+    unix_ms: int
+
+
+class Served(Cache):
+    """A handle whose calls give each value as a word. No object is ever rebuilt."""
+
+    def __init__(self, directory: str, timeout: float) -> None:
+        super().__init__(directory, timeout=timeout)
+        give_words(self)
+
+    def _finder(self, key: bytes, value: object) -> Callable[..., Iterator[int]]:
+        """Items are alike if their words are, whatever their types."""
+        wanted = word_of(value)
+
+        def find(stored: StoredList, backwards: bool, most: int = 0) -> Iterator[int]:
+            walked = islice(stored.walk(backwards), min(most, stored.size()) or None)
+            return (index for index, item in walked if stored_word(*item) == wanted)
+
+        return find
+
+    def _deadline(self, store: Store, expire: Any) -> int:
+        if not isinstance(expire, At):
+            return super()._deadline(store, expire)
+        if expire.unix_ms <= self.now_ms():
+            return -1
+        return min(expire.unix_ms, LATEST_DEADLINE_MS) + self._clock_offset_ms()
+
+    def _clock_offset_ms(self) -> int:
+        return self._store().region.mark(Mark.CLOCK_OFFSET_MS)
+
+    def now_ms(self) -> int:
+        """The Unix time."""
+        return self._caller.now(self._store().region) - self._clock_offset_ms()
+
+    def expiry_ms(self, key: Hashable) -> int | None:
+        """The Unix time at which a key expires: 0 for never, and None if it is absent."""
+        expires_ms = self._read(_expiry, self._key(key))
+        return expires_ms and expires_ms - self._clock_offset_ms()
+
+    def kinds_of(self, keys: Iterable[Hashable]) -> list[int | None]:
+        """The kind of each key's entry at one instant, with None for one that is absent."""
+        entries = self._read(Reading.get_together, list(map(self._key, keys)))
+        return [None if entry is None else entry.kind for entry in entries]
+
+    def words(self, keys: list[Any]) -> list[bytes | None]:
+        """The values at one instant, with None for each that is absent or is not a word."""
+        encoded = list(map(self._key, keys))
+
+        def read(reading: Reading) -> dict[bytes, bytes | None]:
+            distinct = list(set(encoded))
+            return {
+                key: stored_word(entry.kind, reading.value(key, entry))
+                for key, entry in zip(distinct, reading.get_together(distinct), strict=True)
+                if entry is not None
+            }
+
+        found = list(map(self._read(read).get, encoded))
+        for word in found:
+            self._count(word is not None)
+        return found
+
+    def length(self, key: Hashable) -> int:
+        """The size of a value's word, or else of what is stored, so that tools can size any."""
+        try:
+            return len(self.get(key, b""))
+        except Refusal:
+            return len(self._read(load, self._key(key))[1] or b"")
+
+    def fingerprint(self, key: Hashable) -> object:
+        """What differs once a key holds anything else. A large collection's root has a version."""
+        entry, value = self._read(load, self._key(key))
+        return entry and (entry.kind, entry.expires_ms, entry.tag, xxh3_128_digest(value or b""))
+
+    def names(self, type_name: str, key: Hashable, words: Words) -> list[Any]:
+        """The fields or members that some words mean.
+
+        Python's `1`, `"1"` and `b"1"` all show as one word. It means the one that the collection
+        has, or if there is none, the one that a client would add.
+        """
+        usual = list(map(value_of if type_name == "set" else name_of, words))
+
+        def choose(stored: Any) -> list[Any]:
+            if stored.entry is None:
+                return usual
+            return [
+                next((it for it in _spellings(name, word) if stored.find(encode_key(it))), name)
+                for name, word in zip(usual, words, strict=True)
+            ]
+
+        return self._peek(STORED_TYPES[type_name], self._key(key), choose)
+
+
+def _spellings(usual: object, word: bytes) -> tuple[object, ...]:
+    if isinstance(usual, int):
+        return usual, word.decode(), word
+    return (usual, word) if integer_of(word) is None else (usual, int(word), word)
+
+
+def key_word(key: object) -> bytes | None:
+    """The word that names a key. Only text, and bytes that are not text, have one."""
+    if isinstance(key, str | bytes) and type(name_of(word := word_of(key))) is type(key):
+        return word
+    return None
