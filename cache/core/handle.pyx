@@ -21,8 +21,9 @@ import os
 
 from spillcache.encodings.compression import compress
 from spillcache.encodings.errors import (
-    Damaged, ReadOnly, StorageError, Timeout, Unreadable, UnsupportedType, ValueTooLarge
+    Damaged, ReadOnly, StorageError, Timeout, Unreadable, UnsupportedType
 )
+from spillcache.encodings.tagging import encode_tag
 from spillcache.core.messages import report_damage, report_unreadable, wrong_type
 from spillcache.settings import NEVER, parse_expire
 from spillcache.tiers.interruptions import Broken, Detached
@@ -34,7 +35,6 @@ cdef extern from "Python.h":
 
 
 cdef enum:
-    MAX_TAG_SIZE = 1024
     UNGATED_TRIES = 3
     MAX_RESTARTS = 10000
 
@@ -232,12 +232,7 @@ cdef class Handle:
             self._caller.may_block()
             kind, payload = compress(kind, payload)
         if tag is not None:
-            try:
-                packed_tag = encode_key(tag)
-            except UnsupportedType as error:
-                raise UnsupportedType(f"a tag follows the rules for keys, and {error}") from None
-            if len(packed_tag) > MAX_TAG_SIZE:
-                raise ValueTooLarge(f"a tag may take 1,024 bytes, and this one {len(packed_tag):,}")
+            packed_tag = encode_tag(tag)
         if expire is not None or self.default_expire_ms != NEVER_MS:
             deadline = self._deadline(store, expire)
         return new_entry(kind, payload, deadline, packed_tag) if deadline >= 0 else None
