@@ -14,6 +14,7 @@ from spillcache.tiers.log import logger
 from spillcache.tiers.memory import Memory
 from spillcache.tiers.region import Mark, Region
 from spillcache.tiers.storage import Storage
+from spillcache.tiers.survey import read_header
 
 _ADDRESS = struct.Struct("<qQ")  # System V id, or -1 for the RAM file; nonce
 _NEW_RAM_FILE = RAM_FILE + "-new"
@@ -146,6 +147,9 @@ def reuse(directory: Directory, sealed: dict[str, Any] | None) -> Region | None:
         file_name("journal", base), 0
     ):
         return None
+    for name in listing.keys() - {RAM_FILE}:
+        if file := directory.open(name):
+            read_header(directory, file)  # which refuses a newer format, as loading would
     journal = directory.open(file_name("journal", base))
     rest = journal.read(tail - base, journal.size() - (tail - base)) if journal else b"?"
     if rest != bytes(len(rest)):

@@ -66,7 +66,7 @@ def read(directory: Directory) -> Record | None:
     if fields is None:
         return None
     try:
-        Versions(*fields["versions"]).require(directory.path, directory.readonly)
+        Versions(*fields["versions"][:3]).require(directory.path, directory.readonly)
         fields["identity"] = Identity(*fields["identity"])
         record = Record(*(fields[name] for name in Record._fields))
         return record if _is_well_formed(record) else None
