@@ -71,23 +71,27 @@ def test_a_signal_handler_may_use_the_cache_at_any_moment(tmp_path, durability):
     verify(tmp_path, ledger)
 
 
+def at_every_collection(call, threshold):
+    """Have a finalizer make `call`, with a collection after every `threshold` new objects."""
+
+    class Garbage:
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            call()
+            Garbage()
+
+    gc.freeze()
+    gc.set_threshold(threshold, 1, 1)
+    Garbage()
+
+
 def test_a_finalizer_may_use_the_cache_at_any_collection(tmp_path):
     def write():
         cache = Cache(tmp_path, **PROFILES["roomy"])
         intruder, thread = Intruder(cache), threading.get_ident()
-
-        class Garbage:
-            def __init__(self):
-                self.cycle = self
-
-            def __del__(self):
-                if threading.get_ident() == thread:
-                    intruder()
-                Garbage()
-
-        gc.freeze()
-        gc.set_threshold(5, 1, 1)
-        Garbage()
+        at_every_collection(lambda: threading.get_ident() == thread and intruder(), 5)
         ledger.write(cache)
         gc.disable()
         intruder.finish()
@@ -102,19 +106,7 @@ def test_a_finalizer_on_the_upkeep_thread_may_use_the_cache(tmp_path):
     def write():
         cache = Cache(tmp_path, **PROFILES["roomy"])
         intruder, thread = Intruder(cache), threading.get_ident()
-
-        class Garbage:
-            def __init__(self):
-                self.cycle = self
-
-            def __del__(self):
-                if threading.get_ident() != thread:
-                    intruder()
-                Garbage()
-
-        gc.freeze()
-        gc.set_threshold(1, 1, 1)
-        Garbage()
+        at_every_collection(lambda: threading.get_ident() != thread and intruder(), 1)
         while intruder.calls < 100 and not intruder.errors:
             cache.set("work", bytes(5000))
             threading.Event().wait(0.01)
@@ -249,19 +241,7 @@ def test_a_child_forked_during_another_threads_write_collects_garbage(paused_und
 def test_a_long_call_finishes_though_every_collection_runs_a_finalizer_that_writes(tmp_path):
     def write():
         cache, thread = Cache(tmp_path), threading.get_ident()
-
-        class Garbage:
-            def __init__(self):
-                self.cycle = self
-
-            def __del__(self):
-                if threading.get_ident() == thread:
-                    cache.incr("finalized")
-                Garbage()
-
-        gc.freeze()
-        gc.set_threshold(5, 1, 1)
-        Garbage()
+        at_every_collection(lambda: threading.get_ident() == thread and cache.incr("finalized"), 5)
         assert cache.hset("hash", mapping=dict.fromkeys(range(3000), 0)) == 3000
         gc.disable()
         assert cache["finalized"] > 2
