@@ -2,10 +2,8 @@
 
 from types import ModuleType
 
+from spillcache.encodings.entry import COMPRESSED
 from spillcache.encodings.errors import Unreadable
-
-ZSTD = 10
-"""`values.Kind.ZSTD`, which imports this module."""
 
 INSTALL = "install the extra: pip install 'spillcache[zstd]'"
 
@@ -36,7 +34,9 @@ def compress(kind: int, payload: bytes) -> tuple[int, bytes]:
         if not _pays(len(sample), len(zstandard.compress(sample, _LEVEL))):
             return kind, payload
     frame = zstandard.compress(payload, _LEVEL)
-    return (ZSTD, bytes([kind]) + frame) if _pays(len(payload), len(frame) + 1) else (kind, payload)
+    if not _pays(len(payload), len(frame) + 1):
+        return kind, payload
+    return COMPRESSED, bytes([kind]) + frame
 
 
 def decompress(data: bytes) -> tuple[int, bytes]:
@@ -44,7 +44,7 @@ def decompress(data: bytes) -> tuple[int, bytes]:
     zstandard = library()
     if zstandard is None:
         raise Unreadable(f"it is compressed with zstd; {INSTALL}")
-    if not data or data[0] == ZSTD:
+    if not data or data[0] == COMPRESSED:
         raise Unreadable("a compressed value has no kind")
     try:
         # As a stream, so that memory follows the real content and not the size that it claims.

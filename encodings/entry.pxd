@@ -16,8 +16,16 @@ cdef enum:
     # 0x10 and 0x20 are kept for compression and encryption. 0x80 marks what is not an entry.
     KNOWN_FLAGS = 0x0F
 
+    ANCHOR_KEY_SIZE = 9
+    PART_KEY_SIZE = 13
+    LOCATOR_SIZE = 14
+    MAX_INLINE_SIZE = 1 << 20
+
+
+cpdef enum:
     # Kinds below FIRST_COLLECTION are the plain values of `values.Kind`. From FIRST_PARTED on,
     # the value is the root of a collection kept in parts, and starts with the collection's id.
+    COMPRESSED = 10
     FIRST_COLLECTION = 32
     HASH_LISTPACK = 32
     PART = 62
@@ -28,11 +36,6 @@ cdef enum:
     # A part is an entry under the key PART_PREFIX id:8 number:4. Each collection in parts also
     # has an anchor, under PART_PREFIX id:8, whose value is Anchor followed by the root's key.
     PART_PREFIX = 0xFF
-    ANCHOR_KEY_SIZE = 9
-    PART_KEY_SIZE = 13
-
-    LOCATOR_SIZE = 14
-    MAX_INLINE_SIZE = 1 << 20
 
 
 cdef packed struct Anchor:
@@ -65,6 +68,7 @@ cdef struct View:
 cdef inline bint parse(const uint8_t* start, uint64_t available, View* view) noexcept nogil:
     """Fill `view`, reading at most `available` bytes. False if they are no entry."""
     cdef uint32_t head, used = 4
+    view.size = 0
     if available < 4:
         return False
     head = <uint32_t>get_uint(start, 4)

@@ -1,3 +1,12 @@
+COMPRESSED: int
+FIRST_COLLECTION: int
+HASH_LISTPACK: int
+PART: int
+ANCHOR: int
+FIRST_PARTED: int
+HASH_TABLE: int
+PART_PREFIX: int
+
 class Entry:
     @property
     def kind(self) -> int: ...

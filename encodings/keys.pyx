@@ -25,8 +25,12 @@ from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
 from spillcache.encodings.integers cimport pack_int, unpack_int
+from spillcache.encodings.prefixes cimport NAMESPACE, PROTECTED
 
 from spillcache.encodings.errors import Unreadable, UnsupportedType, ValueTooLarge
+
+NAMESPACE_MARK = bytes([NAMESPACE])
+PROTECTED_MARK = bytes([PROTECTED])
 
 
 cdef extern from "Python.h":

@@ -89,9 +89,10 @@ cdef bint find_record(bytes listpack, bint paired, bytes name, Record* record) e
             and (not size or seen.name.payload[size - 1] == wanted[size - 1])
             and not memcmp(seen.name.payload, wanted, size)
         ):
-            record[0] = Record(
-                here - start, following - start, rank, seen.deadline_ms, seen.name, seen.value
-            )
+            seen.start = here - start
+            seen.end = following - start
+            seen.rank = rank
+            record[0] = seen
             return True
         # Pass over a run of records of this one's shape: with a known stride, the processor need
         # not wait for one record's sizes before it reads the next.

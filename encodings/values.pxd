@@ -1,5 +1,7 @@
 from libc.stdint cimport uint8_t
 
+from spillcache.encodings.entry cimport COMPRESSED
+
 
 # What a payload means. The numbers are stored, so they never change; all are below 32.
 cpdef enum Kind:
@@ -13,7 +15,7 @@ cpdef enum Kind:
     RICH = 7
     PICKLE = 8
     SIGNED_PICKLE = 9
-    ZSTD = 10
+    ZSTD = COMPRESSED
 
 
 cdef class Codec:

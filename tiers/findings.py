@@ -4,10 +4,10 @@ from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from spillcache.encodings import namespaces
 from spillcache.encodings.errors import Unreadable
 from spillcache.encodings.keys import decode_key
 
-_NAMESPACE = b"\xfa"  # as in encodings/prefixes.pxd
 _DEEPEST = 200  # well within what can be hashed and printed
 
 
@@ -43,12 +43,10 @@ def user_keys(encoded: Iterable[bytes]) -> tuple[Hashable, ...]:
 
 
 def _user_key(encoded: bytes) -> Hashable:
-    names: list[Hashable] = []
-    while encoded.startswith(_NAMESPACE) and len(encoded) > 1 and len(names) < _DEEPEST:
-        end = 2 + encoded[1]
-        names.append(decode_key(encoded[2:end]))
-        encoded = encoded[end:]
-    key = decode_key(encoded)
+    names, rest = namespaces.split(encoded)
+    if len(names) > _DEEPEST:
+        raise Unreadable("its namespaces are nested too deeply")
+    key = decode_key(rest)
     for name in reversed(names):
-        key = Namespaced(name, key)
+        key = Namespaced(decode_key(name), key)
     return key

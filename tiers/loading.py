@@ -2,7 +2,7 @@
 
 import os
 
-from spillcache.encodings.entry import anchor_key
+from spillcache.encodings.entry import PART_PREFIX, anchor_key
 from spillcache.encodings.headers import HEADER_SIZE
 from spillcache.tiers import snapshot
 from spillcache.tiers.directory import CATALOG
@@ -17,7 +17,6 @@ FIRST_POSITION = (1 << 16) + HEADER_SIZE
 _UNKNOWN = (1 << 64) - 1
 _HOLES_REPORTED = 100
 _ANY_EXTENT = 1 << 22  # which a collection may keep from the time of a higher ram_limit
-_PART_PREFIX = b"\xff"
 
 
 class Load:
@@ -215,7 +214,7 @@ class Load:
     def _report_dangling(self, keys: list[bytes]) -> None:
         by_segment: dict[int, list[bytes]] = {}
         for key in keys:
-            is_part = key[:1] == _PART_PREFIX
+            is_part = key[:1] == bytes([PART_PREFIX])
             owner = self._root_of(_collection_of(key)) if is_part else None
             by_segment.setdefault(self._replay.segment_of(key), []).append(owner or key)
         for number, owners in sorted(by_segment.items()):

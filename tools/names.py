@@ -6,9 +6,8 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 from uuid import UUID
 
-from spillcache.calls.grouping import NAMESPACE
 from spillcache.encodings.errors import Unreadable
-from spillcache.encodings.keys import decode_key, encode_key
+from spillcache.encodings.keys import NAMESPACE_MARK, decode_key, encode_key
 from spillcache.tiers.findings import Namespaced, user_keys
 from spillcache.tools.outcome import Failure
 
@@ -36,7 +35,7 @@ def flattened(key: Hashable) -> Name:
 
 def name_of(encoded: bytes) -> Name | None:
     """The name of a stored key, or None if no caller could have written it."""
-    if encoded[:1] < NAMESPACE:
+    if encoded[:1] < NAMESPACE_MARK:
         try:
             return Name((), decode_key(encoded))
         except Unreadable:

@@ -1,5 +1,6 @@
 """`export` and `import`."""
 
+import functools
 import io
 import os
 import sys
@@ -12,8 +13,8 @@ from typing import IO, Any, cast
 import msgpack
 
 from spillcache.cache import Cache
-from spillcache.calls.grouping import NAMESPACE
 from spillcache.core.transaction import Transaction
+from spillcache.encodings import namespaces
 from spillcache.encodings.compression import compress
 from spillcache.encodings.errors import CacheFull, SpillcacheError
 from spillcache.encodings.keys import encode_key
@@ -102,12 +103,7 @@ def import_(options: Namespace) -> None:
 
 def _encoded(name: Name) -> bytes:
     """The stored key. The cache is not open yet, and so cannot be asked."""
-    prefix = b""
-    for encoded in map(encode_key, name.namespace):
-        if len(encoded) > 255 or len(prefix) + 2 + len(encoded) > 4096:
-            raise ValueError("a namespace's name may take 255 bytes, and nested ones 4,096")
-        prefix += NAMESPACE + bytes([len(encoded)]) + encoded
-    return prefix + encode_key(name.key)
+    return functools.reduce(namespaces.nested, name.namespace, b"") + encode_key(name.key)
 
 
 def _check_lines(options: Namespace, spool: _Spool) -> None:

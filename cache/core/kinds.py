@@ -1,14 +1,16 @@
-"""The entry kinds and their names. encodings/entry.pxd has the ranges that the engine knows."""
+"""The entry kinds and their names. Those that the engine knows come from encodings/entry.pxd."""
 
-FIRST_COLLECTION = 32
+from spillcache.encodings import entry
 
-HASH_LISTPACK = 32
+FIRST_COLLECTION = entry.FIRST_COLLECTION
+
+HASH_LISTPACK = entry.HASH_LISTPACK
 SET_INTSET = 33
 SET_LISTPACK = 34
 ZSET_LISTPACK = 35
 LIST_LISTPACK = 36
-PART = 62
-HASH_TABLE = 64
+PART = entry.PART
+HASH_TABLE = entry.HASH_TABLE
 HASH_EXPIRING = 65
 SET_TABLE = 66
 ZSET_TREE = 67

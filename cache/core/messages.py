@@ -1,11 +1,11 @@
 """Errors and log lines that speak of a key."""
 
 from spillcache.core.kinds import type_of
+from spillcache.encodings import namespaces
 from spillcache.encodings.errors import Unreadable, WrongType
-from spillcache.encodings.keys import decode_key
+from spillcache.encodings.keys import PROTECTED_MARK, decode_key
 from spillcache.tiers.log import logger
 
-_NAMESPACE, _PROTECTED = 0xFA, 0xFB  # as in encodings/prefixes.pxd
 _REMEDIES = {
     "value": "get",
     "hash": "hget or hgetall",
@@ -17,8 +17,7 @@ _REMEDIES = {
 
 def show_key(key: bytes) -> str:
     """An encoded key as its owner would write it, cut short and with control characters escaped."""
-    while len(key) > 1 and key[0] in (_NAMESPACE, _PROTECTED):
-        key = key[2 + key[1] if key[0] == _NAMESPACE else 1 :]
+    _, key = namespaces.split(key.removeprefix(PROTECTED_MARK))
     try:
         text = repr(decode_key(key))
     except (Unreadable, ValueError):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spillcache import Cache
-from spillcache.encodings.compression import ZSTD, compress, decompress
+from spillcache.encodings.compression import compress, decompress
 from spillcache.encodings.errors import Unreadable
 from spillcache.encodings.values import Kind
 
@@ -18,14 +18,14 @@ PAGE = "<li>an item</li>" * 5000 + "".join(map(str, range(2000)))
 @given(st.integers(0, 9), st.binary(min_size=1, max_size=50), st.integers(100, 1000))
 def test_what_is_compressed_comes_back(kind, piece, count):
     packed_kind, packed = compress(kind, piece * count)
-    assert packed_kind == ZSTD == Kind.ZSTD
+    assert packed_kind == Kind.ZSTD
     assert decompress(packed) == (kind, piece * count)
 
 
 @given(st.binary(max_size=20), st.integers(0, 15))
 def test_a_cut_or_garbled_frame_is_unreadable(junk, length):
     _, packed = compress(0, bytes(1000))
-    for data in (packed[:length], b"\0" + junk, bytes([ZSTD]) + packed[1:]):
+    for data in (packed[:length], b"\0" + junk, bytes([Kind.ZSTD]) + packed[1:]):
         with pytest.raises(Unreadable):
             decompress(data)
 
