@@ -23,7 +23,7 @@ from spillcache.encodings.errors import (
     WrongType,
 )
 from spillcache.locations import open as open  # not in __all__, where it would hide the built-in
-from spillcache.recipes.locks import LockNotHeld
+from spillcache.recipes.locks import AsyncLock, AsyncRateLimiter, Lock, LockNotHeld, RateLimiter
 from spillcache.settings import Settings
 from spillcache.stats import Stats
 
@@ -31,24 +31,31 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from spillcache.asynchronous import AsyncCache
+    from spillcache.recipes.memoizing import Memoized
     from spillcache.remote.cache import RemoteCache
 else:
+    # These come on first use, since asyncio, inspect and the client are slow to import.
+    _LATE = {
+        "AsyncCache": "spillcache.asynchronous",
+        "Memoized": "spillcache.recipes.memoizing",
+        "RemoteCache": "spillcache.remote.cache",
+    }
 
     def __getattr__(name):
-        """Two classes come on first use, since asyncio and the client are slow to import."""
-        if name == "AsyncCache":
-            from spillcache.asynchronous import AsyncCache
+        if name not in _LATE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from importlib import import_module
 
-            return AsyncCache
-        if name == "RemoteCache":
-            from spillcache.remote.cache import RemoteCache
+        return getattr(import_module(_LATE[name]), name)
 
-            return RemoteCache
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __dir__():
+        return [*__all__, "__version__", "open"]
 
 
 __all__ = [
     "AsyncCache",
+    "AsyncLock",
+    "AsyncRateLimiter",
     "Cache",
     "CacheFull",
     "Conflict",
@@ -56,7 +63,10 @@ __all__ = [
     "Damaged",
     "DiskFull",
     "KeyInfo",
+    "Lock",
     "LockNotHeld",
+    "Memoized",
+    "RateLimiter",
     "ReadOnly",
     "RemoteCache",
     "SettingError",

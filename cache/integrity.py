@@ -9,12 +9,12 @@ from spillcache.settings import Options, Settings
 from spillcache.tiers import audit, backing, proofing, recovery
 from spillcache.tiers.directory import CATALOG, Directory
 from spillcache.tiers.file import file_name
-from spillcache.tiers.findings import Finding, user_keys
+from spillcache.tiers.findings import Finding, Namespaced, user_keys
 from spillcache.tiers.pinned import Pinned
 from spillcache.tiers.storage import Storage
 from spillcache.tiers.survey import Survey, read_header, survey
 
-__all__ = ["Finding", "check", "check_files", "check_live_files"]
+__all__ = ["Finding", "Namespaced", "check", "check_files", "check_live_files"]
 
 Progress = Callable[[int, int], object]
 """Is told the bytes of flash that are checked so far, and in all."""

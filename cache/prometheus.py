@@ -18,6 +18,8 @@ from spillcache.tiers.log import logger
 if TYPE_CHECKING:
     from spillcache.asynchronous import AsyncCache
 
+__all__ = ["CacheCollector"]
+
 # By the field of Stats or Settings: the metric's name after "spillcache_", and its help.
 _COUNTERS = {
     "hits": ("hits", "Reads that found their key."),

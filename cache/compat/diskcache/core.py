@@ -205,6 +205,7 @@ class Cache(Base):
         return self._write(retry, None, increase)
 
     def decr(self, key: Any, delta: Any = 1, default: Any = 0, retry: bool = False) -> Any:
+        """Subtract `delta` from a number, as `incr` adds it."""
         return self.incr(key, -delta, default, retry)
 
     def pop(

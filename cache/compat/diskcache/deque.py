@@ -39,10 +39,12 @@ class Deque(Sequence[Any]):
 
     @property
     def cache(self) -> Cache:
+        """The cache that holds the items."""
         return self._cache
 
     @property
     def directory(self) -> str:
+        """That cache's directory."""
         return self._cache.directory
 
     @property
@@ -72,16 +74,20 @@ class Deque(Sequence[Any]):
                 self._cache.pull(side=other_side)
 
     def append(self, value: Any) -> None:
+        """Add at the back. At `maxlen`, the front item goes."""
         self._push(value, "back", "front")
 
     def appendleft(self, value: Any) -> None:
+        """Add at the front. At `maxlen`, the back item goes."""
         self._push(value, "front", "back")
 
     def extend(self, iterable: Iterable[Any]) -> None:
+        """`append` each item."""
         for value in iterable:
             self._push(value, "back", "front")
 
     def extendleft(self, iterable: Iterable[Any]) -> None:
+        """`appendleft` each item, which reverses their order."""
         for value in iterable:
             self._push(value, "front", "back")
 
@@ -96,15 +102,19 @@ class Deque(Sequence[Any]):
         return value
 
     def pop(self) -> Any:
+        """Remove and return the back item. Raises IndexError if there is none."""
         return self._end(self._cache.pull, "back")
 
     def popleft(self) -> Any:
+        """Remove and return the front item. Raises IndexError if there is none."""
         return self._end(self._cache.pull, "front")
 
     def peek(self) -> Any:
+        """The back item. Raises IndexError if there is none."""
         return self._end(self._cache.peek, "back")
 
     def peekleft(self) -> Any:
+        """The front item. Raises IndexError if there is none."""
         return self._end(self._cache.peek, "front")
 
     def _key_at(self, index: int) -> int:
@@ -154,6 +164,7 @@ class Deque(Sequence[Any]):
         raise ValueError("the value is not in the deque")
 
     def clear(self) -> None:
+        """Remove every item."""
         self._cache.clear(retry=True)
 
     def reverse(self) -> None:

@@ -33,10 +33,12 @@ class Index(MutableMapping[Any, Any]):
 
     @property
     def cache(self) -> Cache:
+        """The cache that holds the items."""
         return self._cache
 
     @property
     def directory(self) -> str:
+        """That cache's directory."""
         return self._cache.directory
 
     def transact(self) -> AbstractContextManager[None]:
@@ -89,11 +91,13 @@ class Index(MutableMapping[Any, Any]):
         return key, value
 
     def push(self, value: Any, prefix: str | None = None, side: str = "back") -> Any:
+        """Add to a queue as `Cache.push` does, and return the new key."""
         return self._cache.push(value, prefix, side, retry=True)
 
     def pull(
         self, prefix: str | None = None, default: Any = (None, None), side: str = "front"
     ) -> Any:
+        """Take a key and its value from a queue, as `Cache.pull` does."""
         return self._cache.pull(prefix, default, side, retry=True)
 
     def clear(self) -> None:
@@ -102,6 +106,7 @@ class Index(MutableMapping[Any, Any]):
     def memoize(
         self, name: str | None = None, typed: bool = False, ignore: Collection[int | str] = ()
     ) -> Decorator:
+        """As `Cache.memoize`, with results that never expire."""
         return self._cache.memoize(name, typed, ignore=ignore)
 
     def __eq__(self, other: object) -> bool:

@@ -3,16 +3,20 @@
 import functools
 import warnings
 from collections.abc import Callable, Collection, Hashable, Mapping
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 from spillcache import ValueTooLarge
-
-if TYPE_CHECKING:
-    from spillcache.compat.diskcache.core import Cache
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 _MISSING: Any = object()
+
+
+class Store(Protocol):
+    """What memoizing needs of a cache."""
+
+    def get(self, key: Any, default: Any, *, retry: bool) -> Any: ...
+    def set(self, key: Any, value: Any, expire: Any, *, tag: Hashable, retry: bool) -> bool: ...
 
 
 class Decorator(Protocol):
@@ -52,7 +56,7 @@ def key_maker(
     return lambda *args, **kwargs: args_to_key(base, args, kwargs, typed, ignore)
 
 
-def keep(cache: "Cache", key: object, result: object, expire: float | None, tag: Hashable) -> None:
+def keep(cache: Store, key: object, result: object, expire: float | None, tag: Hashable) -> None:
     """Store a result. One that is too large must still reach the caller."""
     try:
         cache.set(key, result, expire, tag=tag, retry=True)
@@ -61,7 +65,7 @@ def keep(cache: "Cache", key: object, result: object, expire: float | None, tag:
 
 
 def memoizer(
-    cache: "Cache",
+    cache: Store,
     name: str | None,
     typed: bool,
     expire: float | None,

@@ -50,6 +50,7 @@ class Migration:
 
     @property
     def done(self) -> int:
+        """How many entries have been dealt with so far."""
         return self.copied + self.expired + self.pickled_keys + self.failed
 
 

@@ -48,6 +48,7 @@ class Averager(_Shared):
     """The mean of the numbers that any process has added."""
 
     def add(self, value: float) -> None:
+        """Count one more number."""
         with self._cache.transact(retry=True):
             total, count = self._load((0.0, 0))
             self._save((total + value, count + 1))
@@ -95,9 +96,11 @@ class Lock(_Held):
         return self._cache.add(self._key, None, expire=self._expire, tag=self._tag)
 
     def release(self) -> None:
+        """Free the lock, whoever holds it."""
         self._cache.delete(self._key, retry=True)
 
     def locked(self) -> bool:
+        """Whether anyone holds the lock."""
         return self._key in self._cache
 
 
@@ -112,6 +115,7 @@ class RLock(_Held):
         return True
 
     def release(self) -> None:
+        """Undo one `acquire`. Raises AssertionError if this thread has made none."""
         with self._cache.transact(retry=True):
             holder, depth = self._load((None, 0))
             if not depth or holder != _this_thread():
@@ -144,6 +148,7 @@ class BoundedSemaphore(_Held):
         return free > 0
 
     def release(self) -> None:
+        """Give a place back. Raises AssertionError if all are free."""
         with self._cache.transact(retry=True):
             free = self._load(self._places)
             if free >= self._places:
