@@ -15,6 +15,17 @@ def ram_bytes(pid: int | None = None) -> int:
     return 1024 * sum(int(fields[name].split()[0]) for name in ("Anonymous", "Pss_Shmem"))
 
 
+def cpu_seconds(pid: int) -> float:
+    """The processor time of a process and its children, living or ended."""
+    try:
+        ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    except (FileNotFoundError, ProcessLookupError):  # a child that has just ended
+        return 0
+    own = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    return own + sum(cpu_seconds(int(child)) for child in children)
+
+
 def written_bytes() -> int:
     """What this process, with all of its threads, has sent or queued to a storage device."""
     return int(_fields("/proc/self/io")["write_bytes"])

@@ -17,6 +17,7 @@ from benchmarks.sections import (
     readers,
     reopen,
     scaling,
+    server,
     sessions,
     speed,
     startup,
@@ -43,4 +44,5 @@ SECTIONS: dict[str, Section] = {
     "scaling": scaling.run,
     "sessions": sessions.run,
     "command": command.run,
+    "server": server.run,
 }

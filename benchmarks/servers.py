@@ -5,6 +5,7 @@ import pwd
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -46,6 +47,20 @@ def valkey(directory: Path) -> AbstractContextManager[Server]:
     port = _free_port()
     command = [VALKEY, "--bind", HOST, "--port", str(port), "--save", "", "--appendonly", "no"]
     return _running(command, port, directory)
+
+
+def persistent_valkey(directory: Path) -> AbstractContextManager[Server]:
+    """Valkey with an append-only file that is synced every second."""
+    port = _free_port()
+    command = [VALKEY, "--bind", HOST, "--port", str(port), "--save", "", "--appendonly", "yes"]
+    return _running([*command, "--appendfsync", "everysec"], port, directory)
+
+
+def spillcache(directory: Path, workers: int) -> AbstractContextManager[Server]:
+    """`spillcache serve`, on a cache with the default settings."""
+    port = _free_port()
+    command = [sys.executable, "-m", "spillcache", "serve", "cache", "--port", str(port)]
+    return _running([*command, "--workers", str(workers)], port, directory)
 
 
 def memcached(directory: Path, *tuning: str) -> AbstractContextManager[Server]:

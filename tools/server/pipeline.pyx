@@ -4,7 +4,7 @@ Those two only take a short cut. Whatever is unusual about one, an error include
 the path of every other command, with nothing changed.
 """
 
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from spillcache.core cimport lookup
 from spillcache.core.handle cimport Handle
@@ -185,11 +185,17 @@ cdef inline bint spells(bytes word, const char* letters, Py_ssize_t size) noexce
 
 
 cdef int warm(Store store, list requests) except -1:
-    """Start fetching the bucket of each request's second word, which is mostly its key."""
+    """Fetch the bucket, and then the entry, of each request's second word: mostly its key."""
+    cdef uint32_t hashes[WINDOW]
+    cdef int index, count = 0
     cdef list words
     cdef bytes key
     for words in requests:
         if len(words) > 1:
             key = <bytes>words[1]
-            prefetch(home_of(store.region, hash_key(store.region, key, len(key))))
+            hashes[count] = hash_key(store.region, key, len(key))
+            prefetch(home_of(store.region, hashes[count]))
+            count += 1
+    for index in range(count):
+        lookup.prefetch_entry(store.region, hashes[index])
     return 0
