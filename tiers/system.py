@@ -10,6 +10,8 @@ from spillcache.tiers.file import File, Folder, perform
 from spillcache.tiers.forking import LockFile
 
 PEER_PREFIX = "spillcache-peer-"
+FIRST_HOLDER_TOKEN = 1 << 60
+"""Tokens from here on show that a holder of leases lives, and not that it is attached."""
 
 
 class Posix:
@@ -47,8 +49,9 @@ class Posix:
             token = name.removeprefix(PEER_PREFIX)
             if token != name and len(token) == 16 and not token.strip("0123456789abcdef"):
                 if int(token, 16) != own_token and self.is_alive(folder, int(token, 16)):
-                    return True
-                if not folder.readonly and not own_token:
+                    if int(token, 16) < FIRST_HOLDER_TOKEN:
+                        return True
+                elif not folder.readonly and not own_token:
                     os.unlink(name, dir_fd=folder.handle.fd)
         return False
 
@@ -82,8 +85,7 @@ class Linux(Posix):
         return self._is_locked(folder, token, 1)
 
     def has_peers(self, folder: Folder, own_token: int = 0) -> bool:
-        # A length of 0 reaches to the last byte.
-        return self._is_locked(folder, own_token + 1, 0) or (
+        return self._is_locked(folder, own_token + 1, FIRST_HOLDER_TOKEN - own_token - 1) or (
             own_token > 0 and self._is_locked(folder, 0, own_token)
         )
 

@@ -11,6 +11,7 @@ from spillcache.core import upkeep
 from spillcache.core.caller import Caller
 from spillcache.core.engine import Engine
 from spillcache.core.opening import open_engine
+from spillcache.core.presence import Presence
 from spillcache.encodings.errors import SpillcacheError, StorageError, Timeout
 from spillcache.settings import Options
 from spillcache.tiers.forking import native, no_fork
@@ -40,6 +41,7 @@ class Attachment:
         """The process that removes the directory when its last handle closes."""
         self._callers: dict[int, tuple[weakref.ref[object], Caller]] = {}
         self._run: _Run | None = None
+        self.presence = Presence()
         self._turns: dict[object, object] = {}
         """Who attaches or detaches, and then who waits to, in order."""
 
@@ -111,6 +113,7 @@ class Attachment:
             if only_if_unused and self._living_caller() is not None:
                 return
             run, self._run = self._run, None
+            self.presence.end()
             removes = self.remover_pid == os.getpid()
             if run is not None:
                 try:
@@ -164,6 +167,7 @@ class Attachment:
         """In a forked child: the region's lock and the thread were the parent's."""
         run, self._run = self._run, None
         self._turns = {}
+        self.presence.end()
         if run is not None:
             run.engine.storage.writer.forget_parent()
 

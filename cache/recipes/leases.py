@@ -4,18 +4,20 @@ The leases of one name are one entry, which expires with the last of them. For e
 
     holder:16 | token:8 | deadline_ms:8
 
-The token is that of the holder's attachment, so a lease ends when its process does. A rate
+The token is that of the holder's `Presence`, so a lease ends when its process does. A rate
 limit's entry is one number: the time, in nanoseconds, until which its allowance is spent.
 """
 
 from collections.abc import Hashable
 from struct import Struct
+from typing import cast
 
 from spillcache.calls.grouping import PROTECTED, Grouping
 from spillcache.core.transaction import Reading, Transaction
 from spillcache.encodings.entry import new_entry
 from spillcache.encodings.values import Kind
 from spillcache.recipes.runners import Expire
+from spillcache.tiers.directory import Directory
 
 HOLDER_SIZE = 16
 
@@ -79,7 +81,9 @@ class Leases(Grouping):
 
     def _terms(self, transaction: Transaction, expire: Expire) -> tuple[int, int]:
         store = transaction.store
-        return store.writer.token, self._deadline(store, expire) or _NEVER_MS
+        directory = cast(Directory, store.writer.folder)
+        token = self._attachment.presence.token(directory, self._caller)
+        return token, self._deadline(store, expire) or _NEVER_MS
 
     def _spend(self, name: Hashable, cost_ns: int, credit_ns: int) -> float:
         """Add `cost_ns` to a debt that time pays off, unless it would then exceed `credit_ns`.
@@ -119,8 +123,8 @@ def _unexpired(reading: Reading, key: bytes) -> _Leases:
 
 def _standing(reading: Reading, key: bytes) -> _Leases:
     leases, writer = _unexpired(reading, key), reading.store.writer
-    others = {token for token, _ in leases.values()} - {writer.token}
-    dead = {token for token in others if not writer.is_alive(token)}
+    tokens = {token for token, _ in leases.values()}
+    dead = {token for token in tokens if not writer.is_alive(token)}
     return {holder: terms for holder, terms in leases.items() if terms[0] not in dead}
 
 
