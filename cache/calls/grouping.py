@@ -20,6 +20,8 @@ PROTECTED = b"\xfb"
 _MAX_NAME_SIZE = 255
 _MAX_PREFIX_SIZE = 4096
 _BUCKETS_AT_ONCE = 64
+_SHARE_AT_ONCE = 16  # of ram_limit, in removals: one call may journal as little as a sixth
+_RECORD_HEAD_SIZE = 16  # at most, before the key of a removal
 
 
 class Grouping(Base):
@@ -65,13 +67,15 @@ class Grouping(Base):
 
     def _remove_found(self, tag: bytes | None) -> int:
         """Remove this view's keys with `tag`; or with None all, those of inner namespaces too."""
-        self._writable_store()
+        most_bytes = self._writable_store().settings().ram_limit // _SHARE_AT_ONCE
         size = len(self._prefix)
         first_foreign = PROTECTED if tag is None else NAMESPACE
         removed = 0
         for found in self._entries(tag):
             if keys := [key for key, _ in found if key[size : size + 1] < first_foreign]:
-                removed += self._write(_remove_tagged, keys, tag)
+                step = max(most_bytes // (max(map(len, keys)) + _RECORD_HEAD_SIZE), 1)
+                for start in range(0, len(keys), step):
+                    removed += self._write(_remove_tagged, keys[start : start + step], tag)
         return removed
 
     def _entries(self, tag: bytes | None = None) -> Iterator[list[tuple[bytes, Entry]]]:

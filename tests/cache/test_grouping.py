@@ -107,3 +107,15 @@ def test_deleting_the_tag_none_is_refused(cache):
     with pytest.raises(UnsupportedType, match="clear"):
         cache.delete_tagged(None)
     assert "k" in cache
+
+
+@pytest.mark.parametrize("ram_backing", ["shm", "file"])
+def test_a_group_of_long_keys_is_removed_in_steps_that_fit_the_journal(open_cache, ram_backing):
+    cache = open_cache(ram_limit="1MiB", ram_backing=ram_backing)
+    view = cache.namespace("long")
+    for remove in (view.clear, lambda: view.delete_tagged("tag")):
+        for number in range(300):
+            view.set((number, "x" * 2000), 1, tag="tag")
+        assert len(view) == 300
+        remove()
+        assert len(view) == 0
