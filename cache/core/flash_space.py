@@ -113,7 +113,11 @@ class FlashSpace:
 
     def _others_are_writing(self) -> bool:
         is_batch = isinstance(self._pinned, dict)  # whose own reservations will not go away
-        return not is_batch and any(segment.in_use for segment in self._flash.segments())
+        # A segment with one value, which may be the caller's own stream, is freed by eviction.
+        return not is_batch and any(
+            segment.in_use and (self._evicts_any() or not segment.dedicated)
+            for segment in self._flash.segments()
+        )
 
     def _free_one(self, size: int) -> bool:
         """Empty the most suitable segment. False if there is none."""

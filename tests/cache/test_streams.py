@@ -7,7 +7,7 @@ import tracemalloc
 
 import pytest
 
-from spillcache import Cache, Damaged, UnsupportedType, ValueTooLarge, WrongType
+from spillcache import Cache, CacheFull, Damaged, UnsupportedType, ValueTooLarge, WrongType
 from spillcache.integrity import check
 
 MIB = 1 << 20
@@ -142,3 +142,12 @@ def test_only_bytes_open_as_a_stream(tmp_path):
         cache.set("k", "text")
         with pytest.raises(WrongType, match="use get"):
             cache.open_stream("k")
+
+
+def test_a_stream_that_finds_flash_full_does_not_wait_for_itself(open_cache):
+    cache = open_cache(flash_limit="16MiB", eviction="none", timeout=2)
+    for key in range(4):
+        cache.set_stream(key, Source(3 * MIB + MIB // 2))
+    with pytest.raises(CacheFull):
+        cache.set_stream(0, Source(3 * MIB))
+    assert len(cache.get(0)) == 3 * MIB + MIB // 2
