@@ -95,6 +95,10 @@ cdef class Cleaner:
         cdef Locator locator
         cdef Entry entry
         cdef bytes key
+        # Copies that a death leaves unused take the spare segment's room, so few wait for a sync.
+        cdef uint64_t completed = self.moved_bytes, most_staged = (
+            self.store.header.config.segment_size // 16 * self.store.header.config.syncs_always
+        )
         staged = []
         try:
             for key, offset in records:
@@ -117,14 +121,23 @@ cdef class Cleaner:
                 else:
                     staged.append((key, offset, entry))
                     self.moved_bytes += record_size(len(key), locator.size)
+                    if self.moved_bytes - completed > most_staged:
+                        completed = self.moved_bytes
+                        self.complete_moves(staged)
         finally:
-            try:
-                self.store.flash.make_durable([move[2] for move in staged])
-                for key, offset, entry in staged:
-                    self.complete_move(key, offset, entry)
-            finally:
-                for move in staged:
-                    self.store.flash.settle(move[2])
+            self.complete_moves(staged)
+
+    cdef int complete_moves(self, list staged) except -1:
+        """Point each key at its copy, and empty the list."""
+        try:
+            self.store.flash.make_durable([move[2] for move in staged])
+            for key, offset, entry in staged:
+                self.complete_move(key, offset, entry)
+        finally:
+            for move in staged:
+                self.store.flash.settle(move[2])
+            staged.clear()
+        return 0
 
     cdef uint64_t judge(self, bytes key, uint64_t offset, uint64_t now_ms, bint must) except? 0:
         """Remove the record's key if it should go. Returns the value's size if it stays, else 0."""

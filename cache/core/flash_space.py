@@ -136,7 +136,9 @@ class FlashSpace:
             return self._empty(oldest, evicts=True)
         lacking = self._flash.used + size + self._flash.segment_size - self._limit
         if idle and sum(map(_dead_bytes, idle)) >= max(lacking, 1):
-            return self._empty(max(idle, key=_dead_bytes), evicts=False)
+            # After a death in mid-move, the segment to go on with need not be the deadest.
+            by_waste = sorted(filter(_dead_bytes, idle), key=_dead_bytes, reverse=True)
+            return any(self._empty(segment, evicts=False) for segment in by_waste)
         return False
 
     def _evictable(self, segments: list[SegmentInfo]) -> list[SegmentInfo]:
@@ -194,7 +196,8 @@ class FlashSpace:
         step = _FILL_SIZE if segment_size > _FILL_SIZE else _PAGE
         for head in self._flash.segments():
             if head.is_open and head.number != segment.number:
-                if head.size + segment.live <= min(head.filled, segment_size):
+                most = head.filled + max(self._ceiling - self._flash.used, 0)
+                if head.size + segment.live <= min(most, segment_size):
                     return True
                 if 0 <= spare < min(step, segment_size - head.filled):  # what it may be padded by
                     self._flash.freeze(head.number, self._caller.timeout)
