@@ -20,5 +20,6 @@ cdef uint16_t first_stamp(Region region) noexcept nogil
 cdef Cell admit(Region region, const View* entry, uint32_t hash) noexcept nogil
 cdef bint is_pinned(const View* entry, pinned) except -1
 cdef bint may_evict(Region region, const View* entry, pinned) except -1
+cdef Py_ssize_t drop_surplus(Region region, dict changes) except -1
 cdef bint choose(Region region, pinned, Found* victim) except -1
 cdef void fit_hints(Region region) noexcept nogil

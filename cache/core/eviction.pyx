@@ -11,7 +11,7 @@ LRU and LFU sample a few keys, as Valkey does, and keep 16 bits for each beside 
 from libc.stdint cimport uint64_t
 from libc.string cimport memcmp, memcpy
 
-from spillcache.encodings.entry cimport EXPIRES, is_part
+from spillcache.encodings.entry cimport EXPIRES, Entry, is_part
 from spillcache.encodings.prefixes cimport is_protected
 from spillcache.tiers cimport index
 from spillcache.tiers.machine cimport bit_length, prefetch
@@ -131,6 +131,28 @@ cdef bint may_evict(Region region, const View* entry, pinned) except -1:
         or is_protected(entry.key, entry.key_size)
         or is_pinned(entry, pinned)
     )
+
+
+cdef Py_ssize_t drop_surplus(Region region, dict changes) except -1:
+    """Evict a batch's first keys beforehand, if it has more than `max_entries`. Returns how many.
+
+    Their changes become removals, so that no older value is left. Needs no lock.
+    """
+    cdef uint64_t keys = 0, limit = region.header.config.max_entries
+    cdef list evictable = []
+    cdef Entry entry
+    cdef View view
+    if <uint64_t>len(changes) <= limit:
+        return 0
+    for key, entry in changes.items():
+        if entry is not None:
+            entry.describe(key, &view)
+            keys += not (is_part(view.key, view.key_size) or is_protected(view.key, view.key_size))
+            if may_evict(region, &view, None):
+                evictable.append(key)
+    del evictable[keys - min(keys, limit):]
+    changes.update(dict.fromkeys(evictable))
+    return len(evictable)
 
 
 cdef bint choose(Region region, pinned, Found* victim) except -1:

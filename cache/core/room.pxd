@@ -11,6 +11,7 @@ cdef inline uint64_t capped_keys(const Header* header) noexcept:
 
 
 cdef int discard(Writer writer, Found* found, Mark counter) except -1
+cdef void count_evictions(Header* header, Mark cause, uint64_t keys) noexcept
 cdef int evict(Writer writer, Found* victim, Mark cause, uint64_t now_ms) except -1
 cdef bint reap(Writer writer, uint64_t steps) except -1
 cdef int64_t sweep(Writer writer, uint64_t now_ms, uint64_t buckets, pinned) except -1

@@ -42,6 +42,12 @@ cdef int discard(Writer writer, Found* found, Mark counter) except -1:
     return 0
 
 
+cdef void count_evictions(Header* header, Mark cause, uint64_t keys) noexcept:
+    """Count evictions that were part of another change."""
+    header.hints.limits_reached |= 1 << <int>cause
+    fetch_add(&header.marks[<int>cause], keys)
+
+
 cdef int evict(Writer writer, Found* victim, Mark cause, uint64_t now_ms) except -1:
     if has_expired(&victim.view, now_ms):
         return discard(writer, victim, Mark.EXPIRATIONS)

@@ -203,6 +203,7 @@ cdef class Store:
         cdef uint32_t attempt = 0
         cdef uint64_t now_ms
         cdef Entry entry
+        cdef uint64_t surplus = eviction.drop_surplus(self.region, changes)
         check_flash_total(self, changes)
         if self.header.config.syncs_always:
             caller.may_block()
@@ -220,6 +221,8 @@ cdef class Store:
                         if batch.disturbed:
                             return False
                         if self.apply_locked(changes, now_ms):
+                            if surplus:
+                                room.count_evictions(self.header, Mark.ENTRY_EVICTIONS, surplus)
                             return True
                     finally:
                         self.writer.unlock()

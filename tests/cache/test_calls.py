@@ -221,7 +221,7 @@ def test_update_value_that_raises_changes_nothing(cache):
 
 
 def test_a_batch_that_is_refused_changes_nothing(open_cache):
-    cache = open_cache(flash_limit="1MiB", max_entries=3)
+    cache = open_cache(flash_limit="1MiB", max_entries=3, eviction="none")
     cache["a"] = "old"
     for error, rest in [
         (UnsupportedType, {"b": object()}),

@@ -5,6 +5,7 @@ import logging
 import pytest
 
 from spillcache import CacheFull
+from spillcache.integrity import check
 from spillcache.tiers.file import set_hook
 from tests.waiting import eventually
 
@@ -226,3 +227,15 @@ def test_items_spares_no_key_from_eviction(open_cache):
         assert dict(cache.items())
         cache[number] = 0
     assert "hash" not in cache
+
+
+@pytest.mark.parametrize("policy", EVICTING)
+def test_a_batch_of_more_than_max_entries_keeps_its_last_keys(open_cache, policy):
+    cache = open_cache(max_entries=10, eviction=policy, default_expire=1000)
+    cache.set_many({0: "old", "other": "old"})
+    with cache.transact():
+        cache.hset("table", mapping=dict.fromkeys(range(1000), 1))
+        cache.set_many({key: bytes(40 * key) for key in range(25)})
+    assert dict(cache.items()) == {key: bytes(40 * key) for key in range(15, 25)}
+    assert cache.stats().evictions == 17
+    assert check(cache) == []
