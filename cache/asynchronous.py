@@ -1,5 +1,6 @@
 """`AsyncCache`: the calls of `Cache` as coroutines."""
 
+import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable
 from datetime import timedelta
@@ -23,8 +24,8 @@ class AsyncCache:
     """`Cache` for asyncio. It belongs to no one loop, and has every call but `transact`.
 
     A call that needs only RAM is answered on the loop. One that would wait for a lock, a sync or
-    the disk goes to the loop's executor, and is then made even if its task is cancelled. Opening
-    blocks, so open at start-up.
+    the disk goes to the loop's executor, and is then made even if its task is cancelled. The
+    constructor blocks, so on a running loop use `await AsyncCache.open(directory)`.
     """
 
     def __init__(self, directory: PathLike, **settings: Any) -> None:
@@ -40,6 +41,11 @@ class AsyncCache:
         self._cache._store()
         self._inline._follow(self._cache)
         return self
+
+    @classmethod
+    async def open(cls, directory: PathLike, **settings: Any) -> Self:
+        """As the constructor, in the loop's executor: an open may load files, or wait."""
+        return await asyncio.to_thread(cls, directory, **settings)
 
     @classmethod
     def wrap(cls, cache: Cache) -> Self:

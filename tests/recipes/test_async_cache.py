@@ -62,7 +62,7 @@ def public(cls):
 
 def test_the_two_classes_stay_in_step():
     assert public(Cache) - public(AsyncCache) == {"transact"}
-    assert public(AsyncCache) - public(Cache) == {"blocking", "contains", "length", "wrap"}
+    assert public(AsyncCache) - public(Cache) == {"blocking", "contains", "length", "open", "wrap"}
     at_once = {"lock", "memoize", "namespace", "rate_limiter", "semaphore", "temporary"}
     for name in public(Cache) - {"transact", "directory", "settings"}:
         ours, theirs = (inspect.signature(getattr(cls, name)) for cls in (AsyncCache, Cache))
@@ -91,6 +91,7 @@ def test_calls_that_need_only_ram_never_leave_the_loop(shared):
     assert inline(session.hset("key", mapping={"a": 1})) == 1
     assert inline(session.hgetall("key")) == {"a": 1}
     assert inline(shared.get_or_set("key", pytest.fail)) == 2
+    assert shared.blocking.lock("a process's first also takes a file lock").acquire()
     assert inline(shared.lock("job").acquire())
 
 
@@ -266,3 +267,42 @@ def test_a_cancelled_blocking_pop_loses_no_item(cache, shared, pop):
     cache.zadd("zset", {"a": 1, "b": 2, "c": 3})
     cancel_in_a_thread(cache, lambda: pop(shared))
     assert dict(cache.items()) == {"list": [1, 2, 3], "zset": {"a": 1, "b": 2, "c": 3}}
+
+
+@on_a_loop
+async def test_the_loop_runs_while_open_waits(cache):
+    with cache._engine().storage.directory.locked(1):
+        opening = asyncio.create_task(AsyncCache.open(cache.directory + "/.", readonly=True))
+        await asyncio.sleep(0.05)
+        assert not opening.done()
+    cache.set("key", 1)
+    async with await opening as shared:
+        assert inline(shared.get("key")) == 1
+
+
+@on_a_loop
+async def test_a_cold_value_is_read_from_flash_off_the_loop(tmp_path):
+    values = {"mapped": b"m" * 5000, "large": b"l" * 200_000}
+    async with await AsyncCache.open(tmp_path) as shared:
+        await shared.set_many(values)
+        await shared.hset("table", "field", values["mapped"])
+        for read, wanted in [
+            (lambda: shared.get("mapped"), values["mapped"]),
+            (lambda: shared.get("large"), values["large"]),
+            (lambda: shared.get_many(values), values),
+            (lambda: shared.hget("table", "field"), values["mapped"]),
+            (lambda: shared.pop("mapped"), values["mapped"]),
+        ]:
+            await shared.close()  # which lets go of the segments
+            await shared.contains("attach")
+            threads = set()
+            set_hook(
+                lambda _, path, seen=threads: (
+                    path.endswith(".flash") and seen.add(threading.get_ident())
+                )
+            )
+            try:
+                assert await read() == wanted
+            finally:
+                set_hook(None)
+            assert threads and threading.get_ident() not in threads
