@@ -5,6 +5,7 @@ import io
 import pickle
 
 import pytest
+from django.conf import settings
 from django.core.cache import caches
 from django.test import override_settings
 
@@ -70,3 +71,20 @@ def test_aincr_is_atomic_and_backends_share_a_handle(cache):
     asyncio.run(main())
     assert cache.get("n") == 100
     assert caches.create_connection("default")._cache is cache._cache
+
+
+def test_only_pickles_that_the_site_signed_are_loaded(cache, tmp_path):
+    def opened():
+        return diskcache.DjangoCache(tmp_path, {})
+
+    cache.set("signed", range(3))
+    with diskcache.Cache(tmp_path) as outsider:
+        outsider.set(cache.make_key("planted"), range(3))
+    assert (cache.get("signed"), cache.get("planted")) == (range(3), None)
+    old = settings.SECRET_KEY
+    with override_settings(SECRET_KEY="another", SECRET_KEY_FALLBACKS=[old]):
+        assert opened().get("signed") == range(3)
+        opened()._cache.close()
+    with override_settings(SECRET_KEY="another"):
+        assert opened().get("signed") is None
+        opened()._cache.close()

@@ -69,13 +69,18 @@ class Base:
         if wanted != stored and self._sets_limits:
             self._change(settings)
 
+    def _secrets(self) -> tuple[str | bytes, ...] | None:
+        """What signs and verifies pickled values."""
+        return None
+
     def _open(self, named: Mapping[str, Any]) -> spillcache.Cache:
+        secret = self._secrets()
         timeout = min(max(self._timeout, _MIN_TIMEOUT), _MAX_TIMEOUT)
         deadline = time.monotonic() + _OPEN_TIMEOUT
         while True:
             try:
                 return spillcache.Cache(
-                    self._directory, timeout=timeout, allow_pickle=True, **named
+                    self._directory, timeout=timeout, allow_pickle=True, secret=secret, **named
                 )
             except Timeout:
                 if time.monotonic() > deadline:

@@ -14,18 +14,24 @@ from spillcache.compat.diskcache.fanout import FanoutCache
 from spillcache.compat.diskcache.index import Index
 from spillcache.compat.diskcache.memoizing import Decorator, key_maker
 from spillcache.web.django.backend import storing
+from spillcache.web.django.configuration import secrets
 
 _MISSING: Any = object()
 
 # Under ASGI Django makes a backend for each request, so the caches are the process's.
-_caches: dict[str, FanoutCache] = {}
+_caches: dict[Hashable, FanoutCache] = {}
+
+
+class _SiteCache(FanoutCache):
+    def _secrets(self) -> tuple[str | bytes, ...]:
+        return secrets()
 
 
 class DjangoCache(BaseCache):
     """Reads `SHARDS`, `DATABASE_TIMEOUT` and `OPTIONS` as diskcache does.
 
-    Its pickles are not signed, and `clear` empties the directory. `spillcache.web.django` has a
-    backend without those two traits.
+    Its pickles are signed with `SECRET_KEY`, but not those of its `cache`, `deque` and `index`.
+    `clear` empties the directory, which the backend of `spillcache.web.django` does not.
     """
 
     def __init__(self, directory: str | os.PathLike[str], params: dict[str, Any]) -> None:
@@ -34,9 +40,9 @@ class DjangoCache(BaseCache):
         options = dict(params.get("OPTIONS", {}))
         options.pop("MAX_ENTRIES", None)  # Django's own two, which diskcache does not act on
         options.pop("CULL_FREQUENCY", None)
-        name = repr((given, options))
+        name = repr((given, options)), secrets()
         if name not in _caches or not os.path.isdir(_caches[name].directory):
-            _caches[name] = FanoutCache(*given, **options)
+            _caches[name] = _SiteCache(*given, **options)
         self._cache = _caches[name]
 
     @property
