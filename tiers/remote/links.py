@@ -122,6 +122,11 @@ class Link:
             self.close()
             raise LinkLost(str(error)) from None
 
+    def fileno(self) -> int:
+        """The socket's descriptor, to wait on several links."""
+        self._require_open()
+        return int(self._connection._sock.fileno())
+
     def _limit(self, deadline: float) -> None:
         self._require_open()
         self._connection._sock.settimeout(_left(deadline))

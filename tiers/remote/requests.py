@@ -27,6 +27,8 @@ class Request(NamedTuple):
     arguments: Sequence[Argument] = ()
     writes: bool = False
     """If so, it is never sent again once it may have arrived."""
+    then: tuple[Argument, ...] = ()
+    """A command for the same connection, such as WAIT. `execute` then gives both replies."""
 
     def words(self, with_source: bool = False) -> tuple[Argument, ...]:
         """What is sent. A script goes by its digest, unless the server may lack it."""

@@ -158,7 +158,8 @@ class Servers:
             link = None
             try:
                 link = self.pool.take(target, patience.deadline, request.writes)
-                reply = link.exchange(commands, patience.deadline)[-1]
+                following = [request.then] if request.then else []
+                replies = link.exchange([*commands, *following], patience.deadline)
             except LinkLost as lost:
                 self._lose(target, lost, may_have_written=link is not None and request.writes)
                 if link is None or not patience.wait():
@@ -169,8 +170,8 @@ class Servers:
             if target in self._down:
                 self._down.discard(target)
                 logger().info("%s answers again", show_node(target))
-            if not isinstance(reply, Refusal):
-                return reply
+            if not isinstance(reply := replies[len(commands) - 1], Refusal):
+                return (reply, replies[-1]) if following else reply
             if reply.code == "NOSCRIPT" and not with_source:
                 with_source = True
             else:

@@ -1,0 +1,186 @@
+"""The board: shared words that say which copies may be served. It takes no lock.
+
+A copy carries the stamp that its key had before the fetch began: the epoch, and the version of
+the cell that the key hashes to. Adding one to either voids the copy, wherever it is, even if it is
+not stored yet. So nothing has to be removed in time, and a stopped process holds up nobody.
+
+    | header | holds: a row of 8 words for each group of keys | versions: a word for each cell |
+
+A hold is the time until which a write may be under way. No stamp is given out for a held key. The
+first word of a row takes the holds that find the others full, and is never released.
+"""
+
+cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy
+from posix.time cimport clock_gettime, timespec
+
+from spillcache.encodings.checksum cimport xxh3
+from spillcache.tiers.machine cimport fetch_add, load, raise_to, store, swap_if, write_fence
+from spillcache.tiers.memory cimport Memory
+
+import time
+
+
+cdef enum:
+    ROW_WORDS = 8
+    ROWS = 4096
+    CELLS = 1 << 20  # at 10,000 writes a second, a copy is voided for nothing once in 100 s
+
+
+cdef struct Words:
+    uint64_t nonce
+    uint64_t epoch
+    uint64_t confirmed_us  # every write that returned before then has voided its copies; or 0
+    uint64_t duty_us       # the listener's latest sign of life; or 0
+    uint64_t padding[4]
+    uint64_t holds[ROWS][ROW_WORDS]
+    uint64_t versions[CELLS]
+
+
+cdef struct Stamp:  # starts a copy
+    uint64_t epoch
+    uint64_t version
+    uint64_t until_us
+
+
+LAYOUT_VERSION = 1
+SIZE = sizeof(Words)
+STALENESS_SECONDS = 1.0
+
+cdef uint64_t STALENESS_US = STALENESS_SECONDS * 1e6
+# A clock that stood still while the host slept would stretch the bound.
+cdef int CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+cpdef uint64_t now_us() noexcept:
+    """The board's time, which is the same in every process."""
+    cdef timespec now
+    clock_gettime(CLOCK, &now)
+    return <uint64_t>now.tv_sec * 1000000 + <uint64_t>now.tv_nsec // 1000
+
+
+cdef inline uint64_t cell_of(bytes key) noexcept:
+    return xxh3(<const char*>key, len(key), 0) % CELLS
+
+
+def seal(bytes stamp not None, bytes value not None, int64_t ttl_ms):
+    """The copy of a value that had `ttl_ms` to live, or -1, some time after `stamp` was taken."""
+    cdef Stamp sealed
+    if len(stamp) != sizeof(Stamp):
+        raise ValueError("not a stamp")
+    memcpy(&sealed, <const char*>stamp, sizeof(Stamp))
+    if 0 <= ttl_ms < <int64_t>1 << 50:
+        sealed.until_us += ttl_ms * 1000
+    else:
+        sealed.until_us = <uint64_t>-1
+    return PyBytes_FromStringAndSize(<const char*>&sealed, sizeof(Stamp)) + value
+
+
+@cython.final
+cdef class Board:
+    cdef Memory memory
+    cdef Words* words
+
+    def __cinit__(self, Memory memory not None):
+        if memory.size < sizeof(Words):
+            raise ValueError("too small for a board")
+        self.memory = memory
+        self.words = <Words*>memory.start
+
+    def begin(self, uint64_t nonce):
+        """Make a board of zeroed memory. With a random `nonce`, no earlier copy has its epoch."""
+        store(&self.words.epoch, nonce)
+        store(&self.words.nonce, nonce)
+
+    @property
+    def nonce(self):
+        return load(&self.words.nonce)
+
+    cpdef bint is_serving(self, uint64_t since_us=0) noexcept:
+        """Whether the listener has vouched for the copies lately, and after `since_us`."""
+        cdef uint64_t confirmed_us = load(&self.words.confirmed_us)
+        return confirmed_us > since_us and now_us() - confirmed_us < STALENESS_US
+
+    def value_of(self, bytes key not None, copy, uint64_t since_us):
+        """The value in `copy`, if it may be served now."""
+        cdef Stamp stamp
+        if type(copy) is not bytes or len(<bytes>copy) < sizeof(Stamp):
+            return None
+        memcpy(&stamp, <const char*><bytes>copy, sizeof(Stamp))
+        # In this order, since the listener voids and then confirms.
+        if (
+            self.is_serving(since_us)
+            and stamp.epoch == load(&self.words.epoch)
+            and stamp.version == load(&self.words.versions[cell_of(key)])
+            and (stamp.until_us == <uint64_t>-1 or now_us() < stamp.until_us)
+        ):
+            return (<bytes>copy)[sizeof(Stamp):]
+        return None
+
+    def stamp(self, bytes key not None):
+        """To be taken before a fetch. None if its result is not to be kept."""
+        cdef uint64_t cell = cell_of(key)
+        cdef Stamp stamp
+        cdef int word
+        # Before the holds: a writer holds and then voids, so one of the two is noticed.
+        stamp.epoch = load(&self.words.epoch)
+        stamp.version = load(&self.words.versions[cell])
+        stamp.until_us = now_us()
+        for word in range(ROW_WORDS):
+            if load(&self.words.holds[cell % ROWS][word]) > stamp.until_us:
+                return None
+        if not self.is_serving():
+            return None
+        return PyBytes_FromStringAndSize(<const char*>&stamp, sizeof(Stamp))
+
+    cpdef void_copies(self, list keys):
+        """Void the copies of `keys`, or of every key for None."""
+        cdef bytes key
+        write_fence()
+        if keys is None:
+            fetch_add(&self.words.epoch, 1)
+        else:
+            for key in keys:
+                fetch_add(&self.words.versions[cell_of(key)], 1)
+        write_fence()
+
+    def hold(self, list keys not None, uint64_t until_us):
+        """Void the copies of `keys`, and allow no new ones. Returns what `release` needs."""
+        cdef uint64_t now = now_us(), seen
+        cdef uint64_t* holds = &self.words.holds[0][0]
+        cdef list taken = []
+        cdef size_t row, word
+        for row in {cell_of(key) % ROWS for key in keys}:
+            for word in range(row * ROW_WORDS + 1, (row + 1) * ROW_WORDS):
+                seen = load(&holds[word])
+                if seen <= now and swap_if(&holds[word], seen, until_us):
+                    taken.append(word)
+                    break
+            else:
+                raise_to(&holds[row * ROW_WORDS], until_us)
+        self.void_copies(keys)
+        return taken
+
+    def release(self, list taken not None, uint64_t until_us):
+        """End a hold. One that has run out, and whose word another has taken, is left alone."""
+        cdef uint64_t* holds = &self.words.holds[0][0]
+        cdef size_t word
+        for word in taken:
+            swap_if(&holds[word % (ROWS * ROW_WORDS)], until_us, 0)
+
+    def confirm(self, uint64_t asked_us):
+        """Every write that returned before `asked_us` has voided its copies."""
+        raise_to(&self.words.confirmed_us, asked_us)
+
+    def suspend(self):
+        """Serve nothing until the next `confirm`."""
+        store(&self.words.confirmed_us, 0)
+
+    @property
+    def duty_us(self):
+        return load(&self.words.duty_us)
+
+    def swap_duty(self, uint64_t expected_us, uint64_t duty_us):
+        return swap_if(&self.words.duty_us, expected_us, duty_us)
