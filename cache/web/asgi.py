@@ -91,10 +91,10 @@ async def delete_for_user(session: dict[str, Any], user_id: object) -> int:
 
 
 class SessionMiddleware:
-    """Keeps sessions in the cache at `location`. The cookie's options are Starlette's own.
+    """Keeps sessions at `location`, a directory or a URL. The cookie's options are Starlette's.
 
     `https_only=None` marks the cookie Secure when the request came over TLS. `settings` are
-    `max_lifetime`, `namespace` and those of `Cache`.
+    the options of docs/sessions.md, and those of `spillcache.open`.
     """
 
     # `add_middleware` type-checks only with the first. An older Starlette calls the second.

@@ -6,7 +6,6 @@ losing that list, to eviction or damage, can log a user out but cannot hide a se
 `delete_for_user`.
 """
 
-import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,14 +14,18 @@ from spillcache.core.engine import EVICTION_CAUSES
 from spillcache.encodings.keys import encode_key
 from spillcache.encodings.values import Kind
 from spillcache.structures.stored_hash import StoredHash
-from spillcache.tiers.log import logger
-from spillcache.web.session_backend import Change, Fields, Record
+from spillcache.web.evictions import EvictionWatch
+from spillcache.web.session_backend import (
+    LONGEST_RENEWAL_SECONDS,
+    Change,
+    Fields,
+    Record,
+    is_worth_renewing,
+)
 
 _HEADER = None
 _HEADER_NAME = encode_key(_HEADER)
 _MEMBERS_CHECKED = 3  # At each login. About a third of a user's list can then be ended sessions.
-_RENEWAL_SHARE, _LONGEST_RENEWAL_SECONDS = 0.01, 60.0
-_WARNING_INTERVAL_SECONDS = 60.0
 
 
 class _Header(NamedTuple):
@@ -30,31 +33,6 @@ class _Header(NamedTuple):
     """The Unix time of the session's start, or of its latest login."""
     idle_seconds: float
     user: str | None
-
-
-class EvictionWatch:
-    """Warns, once a minute at most, while a cache that holds sessions is evicting."""
-
-    def __init__(self) -> None:
-        self._counts: dict[str, int] | None = None
-        self._quiet_until = 0.0
-
-    def check(self, cache: Cache) -> None:
-        if time.monotonic() < self._quiet_until:
-            return
-        region = cache._store().region
-        counts = {limit: region.mark(mark) for mark, limit in EVICTION_CAUSES.items()}
-        before, self._counts = self._counts or counts, counts
-        for limit, count in counts.items():
-            if count > before[limit]:
-                self._quiet_until = time.monotonic() + _WARNING_INTERVAL_SECONDS
-                logger().warning(
-                    "%s holds sessions and has evicted %d more keys, which can log users out; "
-                    "raise %s",
-                    cache.directory,
-                    count - before[limit],
-                    limit,
-                )
 
 
 class LocalSessions:
@@ -67,6 +45,11 @@ class LocalSessions:
         self._max_seconds = max_seconds
         self._clock = clock
         self._watch = watch
+
+    def _check_evictions(self) -> None:
+        region = self._cache._store().region
+        counts = {limit: region.mark(mark) for mark, limit in EVICTION_CAUSES.items()}
+        self._watch.note(self._cache.directory, counts)
 
     def _seconds_left(self, header: _Header) -> float:
         return min(header.idle_seconds, header.born + self._max_seconds - self._clock())
@@ -90,7 +73,7 @@ class LocalSessions:
 
     def create(self, key: str, record: Record) -> bool:
         header = _Header(self._clock(), record.idle_seconds, record.user)
-        self._watch.check(self._cache)
+        self._check_evictions()
         with self._cache.transact():
             if key in self._cache:
                 return False
@@ -102,7 +85,7 @@ class LocalSessions:
     def update(self, key: str, change: Change) -> float | None:
         if change.is_durable:
             self._cache._caller.may_block()
-        self._watch.check(self._cache)
+        self._check_evictions()
         if change.only_writes and (merged := self._merge(key, change.written)):
             return merged
         with self._cache.transact():
@@ -171,7 +154,7 @@ class LocalSessions:
             if ended := [other for other in sampled if other not in cache]:
                 cache.hdel(index, *ended)
             if not sampled:
-                cache.touch(index, _LONGEST_RENEWAL_SECONDS)  # `_restart` only lengthens it
+                cache.touch(index, LONGEST_RENEWAL_SECONDS)  # `_restart` only lengthens it
 
     def _strike(self, key: str, user: str | None) -> None:
         if user is not None:
@@ -185,15 +168,14 @@ class LocalSessions:
         elif header.user is not None:
             index = ("user", header.user)
             # It must outlive the session. The margin spares most saves this write.
-            if (self._cache.ttl(index) or 0) < seconds + _LONGEST_RENEWAL_SECONDS:
-                self._cache.touch(index, seconds + 2 * _LONGEST_RENEWAL_SECONDS)
+            if (self._cache.ttl(index) or 0) < seconds + LONGEST_RENEWAL_SECONDS:
+                self._cache.touch(index, seconds + 2 * LONGEST_RENEWAL_SECONDS)
 
     def renew(self, key: str) -> bool | None:
         header, left = self._header(key), self._cache.ttl(key)
         if header is None or left is None:
             return None
-        worthwhile = min(header.idle_seconds * _RENEWAL_SHARE, _LONGEST_RENEWAL_SECONDS)
-        if self._seconds_left(header) - left < worthwhile:
+        if not is_worth_renewing(self._seconds_left(header) - left, header.idle_seconds):
             return False
         return None if self.update(key, Change({})) is None else True
 

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
+from spillcache import locations
 from spillcache.cache import Cache
 from spillcache.core.base import directory_path
 from spillcache.recipes.loop_runner import LoopRunner
@@ -13,11 +14,22 @@ Result = TypeVar("Result")
 
 
 class Opener:
-    """One namespace of a cache. Making it checks the settings, and touches no file."""
+    """One namespace of a cache. Making it checks the settings, and touches no file or server."""
 
     def __init__(self, location: object, namespace: Hashable, settings: Mapping[str, Any]) -> None:
-        self.directory = directory_path(location)
-        self.options = split(settings)[1]
+        self.is_remote = locations.is_url(location)
+        own = dict(settings)
+        if locations.is_url(location):
+            from spillcache.remote.near.calls import near_path
+
+            self.directory = near_path(own.pop("near", None))
+            """Where files are kept on this host, if any are."""
+            self._location = location
+            self.name = locations.open(location, **own).directory
+            """The location, without any password."""
+        else:
+            self.name = self.directory = self._location = directory_path(location)
+        self.options = split(own)[1]
         self._namespace = namespace
         self._settings = dict(settings)
         self._runner: LoopRunner | None = None
@@ -25,8 +37,9 @@ class Opener:
     def _open(self) -> LoopRunner:
         # No lock, which a fork could copy held: of two threads' handles, one is merely dropped.
         if self._runner is None:
-            cache = Cache(self.directory, **self._settings).namespace(self._namespace)
-            cache._store()
+            cache = locations.open(self._location, **self._settings).namespace(self._namespace)
+            if not self.is_remote:
+                cache._store()
             self._runner = LoopRunner(cache)
         return self._runner
 

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from spillcache.cache import Cache
+from spillcache.encodings.errors import Conflict
 
 MISSING: Any = object()
 
@@ -14,5 +15,14 @@ def add(cache: Cache, key: Hashable, value: object, expire: float) -> bool:
         return True
     if cache.get(key, MISSING) is not MISSING:
         return False
-    with cache.transact():
-        return cache.get(key, MISSING) is MISSING and cache.set(key, value, expire)
+    try:
+        with cache.transact():
+            return cache.get(key, MISSING) is MISSING and cache.set(key, value, expire)
+    except Conflict:  # Another client of the server wrote first.
+        return False
+
+
+def without_copies(cache: Cache) -> Cache:
+    """`cache`, never answering from a near cache."""
+    view: Cache = getattr(cache, "_without_copies", lambda: cache)()
+    return view

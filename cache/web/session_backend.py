@@ -5,6 +5,21 @@ from typing import NamedTuple, Protocol
 
 Fields = Mapping[Hashable, bytes]
 
+LONGEST_RENEWAL_SECONDS = 60.0
+_RENEWAL_SHARE = 0.01
+
+
+def is_worth_renewing(gained_seconds: float, idle_seconds: float) -> bool:
+    """Whether restarting the idle time would lengthen a session by enough to pay for the write."""
+    return gained_seconds >= min(idle_seconds * _RENEWAL_SHARE, LONGEST_RENEWAL_SECONDS)
+
+
+class Safety(NamedTuple):
+    """Where a server must have put a durable change, beyond the primary's memory."""
+
+    replicas: int
+    fsync: bool
+
 
 class Record(NamedTuple):
     """A stored session."""

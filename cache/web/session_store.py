@@ -4,14 +4,16 @@ import math
 import time
 from collections.abc import Callable, Hashable
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from spillcache.cache import Cache
 from spillcache.encodings.errors import SettingError, UnsupportedType
+from spillcache.locations import is_url
 from spillcache.settings import NEVER, parse_expire
-from spillcache.web.local_sessions import EvictionWatch, LocalSessions
+from spillcache.web.evictions import EvictionWatch
+from spillcache.web.local_sessions import LocalSessions
 from spillcache.web.opener import Opener
-from spillcache.web.session_backend import Backend
+from spillcache.web.session_backend import Backend, Safety
 from spillcache.web.session_ids import NAMESPACE
 
 Result = TypeVar("Result")
@@ -35,6 +37,16 @@ def seconds_of(name: str, duration: Duration) -> float:
     return math.inf if milliseconds == NEVER else milliseconds / 1000
 
 
+def _safety(location: object, replicas: object, fsync: object) -> Safety:
+    if type(replicas) is not int or not 0 <= replicas < 1 << 31:
+        raise SettingError(f"logout_replicas cannot be {replicas!r}: give a count, 0 or more")
+    if replicas and not is_url(location):
+        raise SettingError("logout_replicas needs a URL: a directory has no replicas")
+    if not isinstance(fsync, bool):
+        raise SettingError(f"logout_fsync cannot be {fsync!r}: give True or False")
+    return Safety(replicas, fsync)
+
+
 class Sessions:
     """Hands out the `Backend` for a location, which is opened on first use."""
 
@@ -44,6 +56,8 @@ class Sessions:
         *,
         max_lifetime: Duration = None,
         namespace: Hashable = NAMESPACE,
+        logout_replicas: int = 0,
+        logout_fsync: bool = False,
         **settings: Any,
     ) -> None:
         if "default_expire" in settings:
@@ -52,11 +66,18 @@ class Sessions:
                 "or max_lifetime"
             )
         self._max_seconds = seconds_of("max_lifetime", max_lifetime)
+        self._safety = _safety(location, logout_replicas, logout_fsync)
+        if is_url(location):
+            settings.pop("near", None)  # Sessions always ask the server.
         self._opener = Opener(location, namespace, _DEFAULTS | settings)
         self._watch = EvictionWatch()
-        self.options = self._opener.options
+        self.options, self.directory = self._opener.options, self._opener.directory
 
     def _over(self, cache: Cache) -> Backend:
+        if self._opener.is_remote:
+            from spillcache.web.remote_sessions import RemoteSessions
+
+            return RemoteSessions(cast(Any, cache), self._max_seconds, self._safety, self._watch)
         return LocalSessions(cache, self._max_seconds, self.options.clock or time.time, self._watch)
 
     def backend(self) -> Backend:

@@ -21,6 +21,8 @@ from spillcache.web.plain_calls import MISSING
 Result = TypeVar("Result")
 Call = Callable[[Cache], Result]
 
+_SESSION_PREFIX = "django.contrib.sessions.cache"  # which that of cached_db starts with too
+
 # Under ASGI Django makes a backend for each request, so the handles are the process's.
 _openers: dict[Hashable, Opener] = {}
 
@@ -39,17 +41,23 @@ def storing(call: Callable[..., Result], *arguments: object) -> Result:
         raise Unpicklable(str(error)) from error.__cause__
 
 
+def _reader(cache: Cache, key: object) -> Cache:
+    """Django's own session engines keep sessions in a cache, and a logout must show at once."""
+    is_session = isinstance(key, str) and key.startswith(_SESSION_PREFIX)
+    return plain_calls.without_copies(cache) if is_session else cache
+
+
 def new_opener(location: object, params: Mapping[str, Any]) -> Opener:
     """Check an alias's settings. Its keys are in a namespace named for its `KEY_PREFIX`."""
     named = {"allow_pickle": True, "secret": configuration.secrets()}
     named |= configuration.lowered(params.get("OPTIONS", {}))
     opener = Opener(location, ("django", str(params.get("KEY_PREFIX", ""))), named)
-    configuration.check_location(location, writes=not opener.options.readonly)
+    configuration.check_directory(opener.directory, opener.is_remote or not opener.options.readonly)
     return opener
 
 
 class SpillCache(BaseCache):
-    """A cache in the directory `LOCATION`. `OPTIONS` are the settings of `spillcache.Cache`."""
+    """A cache at `LOCATION`, a directory or a URL. `OPTIONS` are those of `spillcache.open`."""
 
     def __init__(self, location: object, params: dict[str, Any]) -> None:
         super().__init__(params)
@@ -104,11 +112,11 @@ class SpillCache(BaseCache):
         return await self._astore(self._adding(key, value, timeout, version))
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
-        return self.spillcache.get(self.make_and_validate_key(key, version), default)
+        return _reader(self.spillcache, key).get(self.make_and_validate_key(key, version), default)
 
     async def aget(self, key: Any, default: Any = None, version: int | None = None) -> Any:
-        key = self.make_and_validate_key(key, version)
-        return await self._opener().run(lambda cache: cache.get(key, default))
+        stored_key = self.make_and_validate_key(key, version)
+        return await self._opener().run(lambda cache: _reader(cache, key).get(stored_key, default))
 
     def _setting(self, key: Any, value: Any, timeout: Any, version: int | None) -> Call[bool]:
         key, expire = self.make_and_validate_key(key, version), self._expire(timeout)
@@ -170,7 +178,12 @@ class SpillCache(BaseCache):
 
     def _setting_many(self, data: dict[Any, Any], timeout: Any, version: int | None) -> Call[None]:
         values = {self.make_and_validate_key(key, version): value for key, value in data.items()}
-        return lambda cache: cache.set_many(values, self._expire(timeout))
+
+        def set_many(cache: Cache) -> None:
+            for group in cache._together(values):
+                cache.set_many({key: values[key] for key in group}, self._expire(timeout))
+
+        return set_many
 
     def set_many(
         self, data: dict[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
@@ -185,16 +198,19 @@ class SpillCache(BaseCache):
         await self._astore(self._setting_many(data, timeout, version))
         return []
 
+    def _deleting_many(self, keys: Iterable[Any], version: int | None) -> Call[int]:
+        stored_keys = [self.make_and_validate_key(key, version) for key in keys]
+        return lambda cache: sum(map(cache.delete_many, cache._together(stored_keys)))
+
     def delete_many(self, keys: Iterable[Any], version: int | None = None) -> None:
-        self.spillcache.delete_many([self.make_and_validate_key(key, version) for key in keys])
+        self._deleting_many(keys, version)(self.spillcache)
 
     async def adelete_many(self, keys: Iterable[Any], version: int | None = None) -> None:
-        stored_keys = [self.make_and_validate_key(key, version) for key in keys]
-        await self._opener().run(lambda cache: cache.delete_many(stored_keys))
+        await self._opener().run(self._deleting_many(keys, version))
 
     def clear(self) -> None:
         """Remove the keys under this alias's `KEY_PREFIX`, and no others."""
         self.spillcache.clear()
 
     async def aclear(self) -> None:
-        await self._opener().run(Cache.clear, is_slow=True)
+        await self._opener().run(lambda cache: cache.clear(), is_slow=True)

@@ -8,8 +8,8 @@ from django.conf import settings
 from django.core import checks
 from django.utils.module_loading import import_string
 
-from spillcache.core.base import directory_path
 from spillcache.encodings.errors import SettingError
+from spillcache.locations import is_url
 from spillcache.web.django import sessions
 from spillcache.web.django.backend import SpillCache, new_opener
 
@@ -25,7 +25,7 @@ def _own_aliases() -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _if_relative(name: str, location: Any) -> Iterator[checks.CheckMessage]:
-    if not os.path.isabs(os.path.expanduser(location)):
+    if not is_url(location) and not os.path.isabs(os.path.expanduser(location)):
         yield checks.Warning(
             f"{name} is a relative path, so each working directory has a cache of its own.",
             hint="Give an absolute path.",
@@ -41,12 +41,12 @@ def check_caches(**_: Any) -> list[checks.CheckMessage]:
     for alias, params in _own_aliases():
         location = params.get("LOCATION", "")
         try:
-            new_opener(location, params)
+            opener = new_opener(location, params)
         except SettingError as error:
             found.append(checks.Error(f"CACHES[{alias!r}]: {error}", id="spillcache.E001"))
             continue
         found += _if_relative(f"The LOCATION of CACHES[{alias!r}]", location)
-        owner = owners.setdefault((directory_path(location), params.get("KEY_PREFIX", "")), alias)
+        owner = owners.setdefault((opener.name, params.get("KEY_PREFIX", "")), alias)
         if owner != alias:
             found.append(
                 checks.Warning(

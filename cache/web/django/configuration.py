@@ -9,7 +9,6 @@ from typing import Any
 
 from django.conf import settings
 
-from spillcache.core.base import directory_path
 from spillcache.encodings.errors import SettingError, StorageError
 from spillcache.tiers.directory import Directory
 
@@ -29,9 +28,11 @@ def secrets() -> tuple[str | bytes, ...]:
     return tuple(key if isinstance(key, bytes) else str(key) for key in keys)
 
 
-def check_location(location: object, writes: bool = True) -> None:
+def check_directory(directory: str | None, writes: bool = True) -> None:
     """Raise SettingError if this user could not keep a cache there. Nothing is created."""
-    path = Path(directory_path(location))
+    if directory is None:
+        return
+    path = Path(directory)
     for name, public in _public_directories():
         if Path(os.path.realpath(path)).is_relative_to(os.path.realpath(public)):
             raise SettingError(f"{path} is inside {name}, whose files are served: move it out")

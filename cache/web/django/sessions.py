@@ -27,10 +27,10 @@ def new_sessions() -> Sessions:
     """Check the settings, and give the store that they describe. Raises SettingError."""
     location = getattr(settings, "SESSION_SPILLCACHE_LOCATION", None)
     if not location:
-        raise SettingError("it is not set: give the directory for the sessions")
+        raise SettingError("it is not set: give the directory or the URL for the sessions")
     options = configuration.lowered(getattr(settings, "SESSION_SPILLCACHE_OPTIONS", {}))
     sessions = Sessions(location, **options)
-    configuration.check_location(location)
+    configuration.check_directory(sessions.directory)
     return sessions
 
 

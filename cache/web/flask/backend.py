@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from flask import Flask
 
+from spillcache import locations
 from spillcache.cache import Cache
 from spillcache.core.base import PathLike
 from spillcache.encodings.errors import SettingError, UnsupportedType, ValueTooLarge
@@ -27,7 +28,7 @@ Timeout = float | timedelta | None
 
 
 class SpillCache(BaseCache):
-    """A timeout of 0 is never, and None is `default_timeout`. `settings` are those of `Cache`.
+    """A timeout of 0 is never, and None is `default_timeout`. `settings` are those of `open`.
 
     Keys that start with `session_prefix` are taken for Flask-Session's: they are stored hashed,
     their deletion is synced, and `clear` spares them.
@@ -44,9 +45,9 @@ class SpillCache(BaseCache):
     ) -> None:
         super().__init__()
         self.default_timeout = default_timeout  # type: ignore[assignment]
-        root = Cache(location, **settings)
+        root = locations.open(location, **settings)
         self._cache = root.namespace(("flask", key_prefix))
-        self._sessions = root.namespace(("flask-session", key_prefix))
+        self._sessions = plain_calls.without_copies(root.namespace(("flask-session", key_prefix)))
         self._session_prefix = session_prefix
 
     @classmethod
@@ -55,7 +56,7 @@ class SpillCache(BaseCache):
     ) -> Self:
         """For Flask-Caching. With a `SECRET_KEY`, responses and the like are pickled and signed."""
         if not config.get("CACHE_DIR"):
-            raise SettingError("CACHE_DIR is not set: give the directory for the cache")
+            raise SettingError("CACHE_DIR is not set: give the directory or the URL for the cache")
         key_prefix = config.get("CACHE_KEY_PREFIX") or ""
         settings: dict[str, Any] = {"key_prefix": key_prefix, "session_prefix": None}
         if app.secret_key:
@@ -83,14 +84,16 @@ class SpillCache(BaseCache):
             return put(*place, wrap(value), expire)
 
     def get(self, key: str) -> Any:
-        return unwrap(Cache.get(*self._place(key)))
+        cache, stored = self._place(key)
+        return unwrap(cache.get(stored))
 
     def has(self, key: str) -> bool:
         # Not `in`: Flask-Caching would take a value that cannot be read for a cached None.
-        return Cache.get(*self._place(key), plain_calls.MISSING) is not plain_calls.MISSING
+        cache, stored = self._place(key)
+        return cache.get(stored, plain_calls.MISSING) is not plain_calls.MISSING
 
     def set(self, key: str, value: Any, timeout: Timeout = None) -> bool:
-        return self._put(Cache.set, key, value, timeout)
+        return self._put(type(self._cache).set, key, value, timeout)
 
     def add(self, key: str, value: Any, timeout: Timeout = None) -> bool:
         return self._put(plain_calls.add, key, value, timeout)
@@ -125,7 +128,8 @@ class SpillCache(BaseCache):
 
     def inc(self, key: str, delta: int = 1) -> int:
         """Add to a number, atomically. A new one takes the default timeout."""
-        total: int = Cache.incr(*self._place(key), delta, expire=self._expire(None))
+        cache, stored = self._place(key)
+        total: int = cache.incr(stored, delta, expire=self._expire(None))
         return total
 
     def dec(self, key: str, delta: int = 1) -> int:

@@ -40,10 +40,10 @@ class SpillSession(SecureCookieSession):
 
 
 class SpillSessionInterface(SessionInterface):
-    """Keeps sessions in the cache at `location`. Cookies follow the app's `SESSION_*` settings.
+    """Keeps sessions at `location`, a directory or a URL. Cookies follow the app's settings.
 
     `user_key` names the session key, or the keys, that say who is logged in. `settings` are
-    `max_lifetime`, `namespace` and those of `Cache`.
+    the options of docs/sessions.md, and those of `spillcache.open`.
     """
 
     def __init__(
