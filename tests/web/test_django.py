@@ -149,7 +149,7 @@ def test_the_checks_name_what_is_wrong_and_create_nothing(tmp_path):
     (tmp_path / "open").chmod(0o777)
     cases = {
         "": "give a path",
-        "redis://user:password@host": "a URL",
+        "redis://user:hunter2@host:port": "the URL",
         tmp_path / "file" / "below": "is a file",
         tmp_path / "open": "every user may write",
         tmp_path / "media" / "cache": "MEDIA_ROOT",
@@ -162,7 +162,7 @@ def test_the_checks_name_what_is_wrong_and_create_nothing(tmp_path):
             SESSION_SPILLCACHE_LOCATION=location,
         ):
             (of_cache,), (of_sessions,) = checks.check_caches(), checks.check_sessions()
-        assert problem in of_cache.msg and "password" not in of_cache.msg
+        assert problem in of_cache.msg and "hunter2" not in of_cache.msg + of_sessions.msg
         assert (problem if location else "not set") in of_sessions.msg
     good = {"BACKEND": BACKEND, "LOCATION": tmp_path / "good"}
     aliases = {"default": good, "same": good, "own": good | {"KEY_PREFIX": "own"}}
