@@ -68,7 +68,6 @@ cdef struct View:
 cdef inline bint parse(const uint8_t* start, uint64_t available, View* view) noexcept nogil:
     """Fill `view`, reading at most `available` bytes. False if they are no entry."""
     cdef uint32_t head, used = 4
-    view.size = 0
     if available < 4:
         return False
     head = <uint32_t>get_uint(start, 4)

@@ -31,6 +31,7 @@ cdef Chunk copy_chunk(Region region, uint64_t cursor, uint8_t* target, size_t ro
     cdef View view
     cdef uint64_t size
     cdef uint32_t cell, _bucket
+    view.size = 0  # under the lock `view_at` cannot fail, which the C compiler does not know
     for _bucket in range(CHUNK_BUCKETS):
         cursor = index.scan_step(region, cursor, &chain)
         size = chunk.size

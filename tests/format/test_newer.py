@@ -1,5 +1,8 @@
 """What a later release wrote is refused with a clear message, and not a byte of it changes."""
 
+import fcntl
+import os
+import signal
 import struct
 
 import lmdb
@@ -90,17 +93,27 @@ def test_a_newer_catalog_need_keep_nothing_but_its_versions(tmp_path):
     assert files_of(tmp_path) == before
 
 
+def stop_outside_the_lock(process, path):
+    """Or its own upkeep would go on changing the files."""
+    lock = os.open(path, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+    os.close(lock)
+
+
 def test_a_live_region_of_another_layout_is_not_joined(tmp_path, run):
     path = tmp_path / "cache"
     make(path, ram_limit="1MiB", ram_backing="file")
-    with application(path):
+    with application(path) as process:
+        stop_outside_the_lock(process, path)
         with (path / "spillcache.ram").open("r+b") as region:
             region.seek(8)
             region.write(struct.pack("<Q", 1000))
-        before = {name: data for name, (data, _) in files_of(path).items()}
+        before = files_of(path)
         for readonly in (False, True):
             with pytest.raises(StorageError, match=r"another release.*restart"):
                 Cache(path, readonly=readonly)
         for name, *rest in (*READING, *changing(tmp_path), ["repair"]):
             assert "another release" in run(name, path, *rest, status=2).error
-        assert {name: data for name, (data, _) in files_of(path).items()} == before
+        assert files_of(path) == before
