@@ -70,7 +70,7 @@ def run(options: Options) -> Iterator[Finding]:
                 fill(server, key_count, size)
             for command, depth in product(("SET", "GET"), (1, 16)):
                 count = options.scale(200_000, quick=40_000) * (1 if depth == 1 else 5)
-                arguments = ["-t", command, "-d", size, "-P", depth, "-r", key_count]
+                arguments: list[object] = ["-t", command, "-d", size, "-P", depth, "-r", key_count]
                 spent: dict[str, list[float]] = {name: [] for name in running}
                 case = f"{command} of {size:,} bytes, pipeline {depth}"
                 rates[case] = in_turns(
