@@ -24,7 +24,7 @@ from spillcache.encodings.errors import (
 )
 from spillcache.encodings.values import Kind
 from spillcache.tiers.flash import entry_at, locator_of
-from spillcache.tiers.interruptions import Broken, Shortage
+from spillcache.tiers.interruptions import Broken, Shortage, SyncShortage
 from spillcache.tiers.region import Mark
 from spillcache.tiers.streams import BLOCK_SIZE, RecordReader, head_size, write_record
 
@@ -112,6 +112,10 @@ class _Upload:
 
     def write(self, blocks: Iterator[bytes]) -> tuple[int, int, int]:
         """Returns the locator."""
+        region = self._store.region
+        if region.mark(Mark.SYNC_FAILURES) != region.mark(Mark.SYNC_FAILURES_MENDED):
+            # Now, since mending takes back every reservation.
+            self._store.host.relieve(SyncShortage(0), self._caller, self._key)
         segment, offset = self._reserve(self._flash.reserve_segment, 0)
         locator = self._record(segment, offset, self._making_room(segment, blocks))
         if locator[2] < self._flash.segment_size // 4:  # the log has few slots for its own files

@@ -1,5 +1,6 @@
 """Values that go in and out as files."""
 
+import errno
 import hashlib
 import io
 import random
@@ -7,8 +8,17 @@ import tracemalloc
 
 import pytest
 
-from spillcache import Cache, CacheFull, Damaged, UnsupportedType, ValueTooLarge, WrongType
+from spillcache import (
+    Cache,
+    CacheFull,
+    Damaged,
+    StorageError,
+    UnsupportedType,
+    ValueTooLarge,
+    WrongType,
+)
 from spillcache.integrity import check
+from tests.power.support import hooked, repeatable
 
 MIB = 1 << 20
 
@@ -151,3 +161,17 @@ def test_a_stream_that_finds_flash_full_does_not_wait_for_itself(open_cache):
     with pytest.raises(CacheFull):
         cache.set_stream(0, Source(3 * MIB))
     assert len(cache.get(0)) == 3 * MIB + MIB // 2
+
+
+def test_a_stream_is_taken_after_a_sync_has_failed(open_cache):
+    def fail_syncs(action, path):
+        if action == "sync" and path.endswith(".journal"):
+            raise OSError(errno.EIO, "injected")
+
+    with repeatable(0):
+        cache = open_cache(durability="always")
+        cache.set("key", "old")
+        with hooked(fail_syncs), pytest.raises(StorageError):
+            cache.set("key", "refused")
+        cache.set_stream("key", Source(2 * MIB))
+    assert len(cache.get("key")) == 2 * MIB
