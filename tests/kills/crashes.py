@@ -26,7 +26,12 @@ STEPS_TO_A_POINT = 600
 
 def points():
     """Every name that the sources give to `crash_point`."""
-    sources = [*variants.ROOT.glob("*/*.pyx"), *variants.ROOT.glob("*/*.pxd")]
+    sources = [
+        source
+        for folder in ("cache", "encodings", "tiers")
+        for suffix in ("pyx", "pxd")
+        for source in (variants.ROOT / folder).rglob(f"*.{suffix}")
+    ]
     pattern = re.compile(r'crash_point\("([^"]+)"\)')
     return sorted({name for source in sources for name in pattern.findall(source.read_text())})
 

@@ -23,6 +23,10 @@ def test_only_the_fault_build_has_crash_points(build):
     assert not modules_that_can_crash(Path(spillcache.__file__).parent)
 
 
+def test_the_crash_points_of_every_layer_are_found():
+    assert {"insert", "evict", "relocate"} <= set(crashes.points())
+
+
 @pytest.mark.parametrize("company", ["survivor", "alone"])
 @pytest.mark.parametrize("point", sorted(set(crashes.points()) - {"repair"}))  # which is below
 def test_a_death_at_a_crash_point_loses_nothing(build, tmp_path, point, company):
