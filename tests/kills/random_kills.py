@@ -1,5 +1,6 @@
 """`kill -9` at random moments, while several processes write."""
 
+import math
 import random
 import time
 from collections import Counter
@@ -41,6 +42,8 @@ def kill_at_random(directory, profile, seed, kills, **settings):
         while counts["kills"] < kills:
             with Cache(directory, **settings) as survivor:
                 region = region_of(survivor)
+                lock = survivor.lock("survivor", math.inf)
+                assert lock.acquire(0)
                 for ledger in ledgers:
                     start(ledger)
                 for ledger in rng.choices(ledgers, k=rng.randrange(12)):
@@ -49,6 +52,7 @@ def kill_at_random(directory, profile, seed, kills, **settings):
                     ledger.verify(survivor)
                     start(ledger)
                 assert (findings := check(survivor)) == [], findings
+                assert lock.locked()
                 if region_of(survivor) != region:
                     assert profile == "tight", "a change that fits the undo log cost a rebuild"
                     counts["rebuilds under a survivor"] += 1

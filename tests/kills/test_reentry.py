@@ -45,7 +45,8 @@ class Intruder:
 
 def plan_without_checks(ledger, seed):
     """`check` reads behind the gate, which does not keep out its own thread's handlers."""
-    planned = zip(range(STEPS), steps(ledger.owner, seed, is_alone=False), strict=False)
+    endless = steps(ledger.owner, seed, is_alone=False, has_streams=True)
+    planned = zip(range(STEPS), endless, strict=False)
     ledger.follow([step for _, step in planned if step != [("check",)]])
 
 
@@ -129,15 +130,17 @@ def test_ctrl_c_at_any_moment_leaves_nothing_held(tmp_path, reopens):
     def write():
         cache, rng = Cache(tmp_path, **PROFILES["roomy"] | {"timeout": 10}), random.Random(3)
         signal.signal(signal.SIGALRM, interrupt)
-        planned, interruptions = steps("writer", 3, is_alone=True), 0
+        planned, interruptions = steps("writer", 3, is_alone=True, has_streams=True), 0
         while interruptions < 400:
             step = next(planned)
+            if step[0][0] == "lock_or_unlock":  # after Ctrl-C the caller cannot tell which is due
+                continue
             try:
                 armed.append(True)
                 signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 0.004 if reopens else 5e-4))
                 if reopens:
                     cache.close()
-                perform(cache, step)
+                perform(cache, step, {})
                 armed.clear()
             except KeyboardInterrupt:
                 interruptions += 1

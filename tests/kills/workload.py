@@ -2,10 +2,12 @@
 
 A step is a list of calls, made in one transaction if there are several. The process that makes
 the steps counts them in shared memory. Once it is dead, the cache must hold what the model does
-after that many steps, or after one more.
+after that many steps, or after one more; only the removal of a group may be found half done.
 """
 
+import io
 import itertools
+import math
 import random
 
 from spillcache.integrity import check
@@ -20,9 +22,11 @@ ACCOUNTS = [("bank", number) for number in range(4)]
 
 KEYS = 1200  # twice what the smallest index holds before it grows
 TIDE = 60  # steps of filling, then as many of emptying
+STREAM_SIZE = (1 << 20) + 1000  # anything up to one block is stored as by `set`
+TAGGED = b"tagged "  # starts the values that are stored with their owner as the tag
 
 
-def steps(owner, seed, is_alone):
+def steps(owner, seed, is_alone, has_streams):
     """Steps on the keys `(owner, ...)`. Each value is written once only."""
     rng = random.Random(seed)
     serials = itertools.count()
@@ -39,7 +43,7 @@ def steps(owner, seed, is_alone):
 
     def call(is_filling):
         table = (owner, "hash", rng.randrange(3))
-        match rng.choices(range(10), [6, 2, 4, 4, 1, 1, 1, 1, 0.3, 0.3])[0]:
+        match rng.choices(range(12), [6, 2, 4, 4, 1, 1, 1, 1, 0.3, 1.5, 1, 0.3])[0]:
             case 0:
                 return "set", (owner, rng.randrange(40)), value(), rng.choice([None, 1000])
             case 1:
@@ -62,6 +66,10 @@ def steps(owner, seed, is_alone):
                 return "set", (owner, rng.randrange(40)), value((5000, 9000)), None
             case 8:
                 return "delete", table
+            case 9:
+                return "set_tagged", (owner, rng.randrange(40)), TAGGED + value()
+            case 10:
+                return "set_inner", owner, {(owner, "inner", key): value() for key in fields()}
             case _:
                 return "set_many", {key: value((700,)) for key in keys(12)}
 
@@ -76,18 +84,27 @@ def steps(owner, seed, is_alone):
             yield [("clear",)]
         elif draw < 0.03:
             yield [("configure", rng.randint(1, 64))]
-        elif draw < 0.2:
+        elif draw < 0.045:
+            yield [("delete_tagged", owner)]
+        elif draw < 0.06:
+            yield [("clear_inner", owner)]
+        elif draw < 0.08:
+            yield [("lock_or_unlock", owner)]
+        elif draw < 0.09 and has_streams:
+            yield [("set_stream", (owner, "stream"), value((STREAM_SIZE,)))]
+        elif draw < 0.25:
             payer, payee = rng.sample(ACCOUNTS, 2)
             yield [("incr", payer, -1), call(is_filling), call(is_filling), ("incr", payee, 1)]
         else:
             yield [call(is_filling)]
 
 
-def perform(cache, step):
+def perform(cache, step, held):
+    """`held` has the locks that this process holds, by name."""
     if len(step) > 1:
         with cache.transact():
             for call in step:
-                perform(cache, [call])
+                perform(cache, [call], held)
         return
     match step[0]:
         case ("check",):
@@ -96,6 +113,19 @@ def perform(cache, step):
             cache.configure(eviction_samples=samples)
         case "hset", key, mapping:
             cache.hset(key, mapping=mapping)
+        case "set_tagged", key, value:
+            cache.set(key, value, tag=key[0])
+        case "set_stream", key, value:
+            cache.set_stream(key, io.BytesIO(value))
+        case "set_inner", owner, mapping:
+            cache.namespace(owner).set_many(mapping)
+        case "clear_inner", owner:
+            cache.namespace(owner).clear()
+        case "lock_or_unlock", owner if owner in held:
+            held.pop(owner).release()  # which raises if it was evicted, cleared or taken
+        case "lock_or_unlock", owner:
+            held[owner] = cache.lock(owner, math.inf)
+            assert held[owner].acquire(0), "a dead process holds the lock"
         case name, *arguments:
             getattr(cache, name)(*arguments)
 
@@ -104,10 +134,13 @@ def predict(model, step):
     """Change `model` as `perform` changes a cache. A hash is replaced, so copies may be shallow."""
     for call in step:
         match call:
-            case "set", key, value, _:
+            case "set" | "set_tagged" | "set_stream", key, value, *_:
                 model[key] = value
-            case "set_many", mapping:
+            case "set_many" | "set_inner", *_, mapping:
                 model.update(mapping)
+            case "delete_tagged" | "clear_inner", _:
+                for key in group_of(model, step):
+                    del model[key]
             case "delete", key:
                 model.pop(key, None)
             case "delete_many", keys:
@@ -123,6 +156,16 @@ def predict(model, step):
                 model[key] = model.get(key, 0) + 1
             case ("clear",):
                 model.clear()
+
+
+def group_of(model, step):
+    """The keys that a step removes a few at a time."""
+    match step:
+        case [("delete_tagged", _)]:
+            return [key for key, it in model.items() if type(it) is bytes and it.startswith(TAGGED)]
+        case [("clear_inner", _)]:
+            return [key for key in model if key[1] == "inner"]
+    return []
 
 
 class Ledger:
@@ -143,7 +186,8 @@ class Ledger:
 
     def plan(self, seed, count=None):
         """Choose the next writer's steps. Before it is forked."""
-        self.follow(itertools.islice(steps(self.owner, seed, self.is_alone), count))
+        planned = steps(self.owner, seed, self.is_alone, has_streams=not self.evicts)
+        self.follow(itertools.islice(planned, count))
 
     def follow(self, planned):
         self._steps = iter(planned)
@@ -151,8 +195,9 @@ class Ledger:
 
     def write(self, cache):
         """In the child."""
+        held = {}
         for step in self._steps:
-            perform(cache, step)
+            perform(cache, step, held)
             self._done[0] += 1
 
     def verify(self, cache):
@@ -166,6 +211,9 @@ class Ledger:
         predict(after, in_flight)
         self.follow(())
         self.model = {key: value for key, value in cache.items() if key[0] == self.owner}
+        self.model.update(cache.namespace(self.owner).items())
+        after |= {key: before[key] for key in group_of(before, in_flight) if key in self.model}
+        assert not cache.lock(self.owner).locked()
         wrong = min(self._disagreements(before), self._disagreements(after), key=len)
         assert not wrong, f"(key, found, wanted): {wrong[:3]!r:.900}; during {in_flight!r:.300}"
         if not self.evicts:

@@ -8,20 +8,26 @@ from tests.power.disk import MUTATIONS, Disk
 from tests.power.support import assert_sound, contents, drop, hooked, logged, repeatable, scratch
 from tests.power.workload import History, Workload
 
-_SCRIPT = (
+VALUES = (
     *("set", "hset", "set_large", "transact", "sync", "hset", "set_large", "delete", "compact"),
     *("set", "hdel", "kill", "incr", "tick", "clear", "set_large", "configure", "close"),
 )
+GROUPS = (
+    *("lock_or_unlock", "set_stream", "set_tagged", "set_inner", "delete_tagged", "set_stream"),
+    *("clear_inner", "lock_or_unlock", "kill", "lock_or_unlock"),
+)
+"""Its streams are written as such if `flash_limit` is over 4 MiB."""
 _TAKE_SPACE = {"write", "allocate", "create", "commit", "sync", "rename"}
 
 
 class Failing:
     """Call number `first` ends in `number`, and if the fault `lasts` so do all later ones."""
 
-    def __init__(self, settings, number, lasts, first):
+    def __init__(self, settings, number, lasts, first, script):
         self._settings = {"ram_limit": "256KiB", "flash_limit": "256KiB", **settings}
         self._settings["hash_max_listpack_entries"] = 2
         self._number, self._lasts, self._first = number, lasts, first
+        self._script = script
         self._calls = 0
         self._is_armed = True
         self._rng = random.Random(1)
@@ -59,7 +65,7 @@ class Failing:
     def _live(self):
         """Go on for a few calls after the failure; then heal the disk, and all must work."""
         afterwards = 0
-        for name in _SCRIPT:
+        for name in self._script:
             if error := self._call(name):
                 assert self.failed, error
                 assert error.errno == self._number, error
@@ -69,7 +75,7 @@ class Failing:
             if afterwards == 3:
                 break
         self._is_armed = False
-        for name in ("delete", "set", "set_large", "sync"):
+        for name in ("delete", self._script[1], "set", "set_large", "sync"):
             assert not (error := self._call(name)), error
         self._assert_intact()
 
@@ -100,9 +106,9 @@ class Failing:
             assert contents(cache) == self._history.steps[-1].state
 
 
-def fail_every_call(settings, number, lasts):
+def fail_every_call(settings, number, lasts, script=VALUES):
     """Returns how many calls there were to fail."""
     first = 1
-    while Failing(settings, number, lasts, first).run().failed:
+    while Failing(settings, number, lasts, first, script).run().failed:
         first += 1
     return first - 1

@@ -15,6 +15,9 @@ from spillcache.core import upkeep
 from spillcache.tiers import file
 from spillcache.tiers.duties import Duties
 
+INNER = "inner"
+"""The workload's namespace, and the start of each key in it."""
+
 _tick = upkeep.tick
 
 
@@ -73,7 +76,7 @@ def drop(cache):
 
 
 def contents(cache):
-    return dict(cache.items())
+    return dict(cache.items()) | dict(cache.namespace(INNER).items())
 
 
 def files_in(directory):

@@ -5,17 +5,30 @@ import errno
 import itertools
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 
-from tests.power.failures import fail_every_call
+from tests.power.failures import GROUPS, VALUES, fail_every_call
 from tests.power.simulation import BACKINGS, DURABILITIES, Simulation
+
+SCRIPTS = [(VALUES, {}), (GROUPS, {"flash_limit": "5MiB"})]
+
+
+def fail_calls_in(mode):
+    (script, settings), number, lasts, durability, backing = mode
+    settings = settings | {"durability": durability, "ram_backing": backing}
+    return fail_every_call(settings, number, lasts, script)
 
 
 def fail_calls():
-    faults = itertools.product((errno.EIO, errno.ENOSPC), (False, True))
-    failed = 0
-    for (number, lasts), durability, backing in itertools.product(faults, DURABILITIES, BACKINGS):
-        failed += fail_every_call({"durability": durability, "ram_backing": backing}, number, lasts)
-    print(f"{failed:,} calls were failed in turn: nothing was lost")
+    faults = (errno.EIO, errno.ENOSPC), (False, True)
+    modes = list(itertools.product(SCRIPTS, *faults, DURABILITIES, BACKINGS))
+    failed, started = 0, time.monotonic()
+    with ProcessPoolExecutor() as pool:
+        for done, calls in enumerate(pool.map(fail_calls_in, modes), 1):
+            failed += calls
+            print(f"{done} of {len(modes)} modes", flush=True)
+    seconds = time.monotonic() - started
+    print(f"{failed:,} calls were failed in turn, in {seconds:.0f} s: nothing was lost")
 
 
 def main():

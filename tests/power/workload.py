@@ -1,12 +1,15 @@
 """Random calls on a cache, and the states that the cache may be found in afterwards."""
 
+import io
 from dataclasses import dataclass, field
 
 from spillcache import StorageError
-from tests.power.support import tick
+from tests.power.support import INNER, tick
 
 _KEYS = [f"key{number}" for number in range(70)]
 _HASHES = [f"hash{number}" for number in range(4)]
+_TAGGED = b"tagged "  # starts the values that are stored with a tag
+_STREAM_BLOCK = 1 << 20  # a stream of no more is stored as by `set`
 _SIZES = (8, 8, 8, 60, 60, 200, 700, 700, 3000, 3000, 7000, 14_000)
 
 
@@ -16,7 +19,7 @@ def random_settings(rng, durability, ram_backing):
         "durability": durability,
         "ram_backing": ram_backing,
         "ram_limit": "256KiB",
-        "flash_limit": rng.choice(("256KiB", "256KiB", "2MiB")),
+        "flash_limit": rng.choice(("256KiB", "256KiB", "256KiB", "2MiB", "5MiB")),
         "inline_limit": rng.choice((32, 256, 256, 3500)),
         "max_entries": rng.choice((None, None, 25)),
         "hash_max_listpack_entries": 8,
@@ -85,6 +88,8 @@ class Workload:
         self._rng = rng
         self._durability = cache.settings.durability
         self._evictions = cache.stats().evictions
+        self._inner = cache.namespace(INNER)
+        self._lock, self._is_locked = cache.lock("job", 10**6), False
 
     def step(self, name=None):
         """Make a call. Returns the StorageError that it ended in, if any."""
@@ -97,8 +102,9 @@ class Workload:
             step.state, step.refused, error, syncs = dict(before), step.state, raised, False
         evictions = self.cache.stats().evictions
         if evictions != self._evictions:
-            step.evicted = before.keys() - set(self.cache)
-            lost = step.state.keys() - set(self.cache)
+            present = {*self.cache, *self._inner}
+            step.evicted = before.keys() - present
+            lost = step.state.keys() - present
             assert len(lost) <= evictions - self._evictions, f"{name} lost {lost}"
             for state in (step.state, step.refused or {}):
                 for key in lost:
@@ -123,17 +129,56 @@ class Workload:
     def _set_large(self, state):
         self._set(state, (self.cache.settings.flash_limit // 12,))
 
+    def _set_stream(self, state):
+        key, limit = self._rng.choice(_KEYS), self.cache.settings.flash_limit
+        state[key] = self._value((_STREAM_BLOCK + 999 if limit > 4 << 20 else limit // 12,))
+        self.cache.set_stream(key, io.BytesIO(state[key]))
+
+    def _set_tagged(self, state):
+        key = self._rng.choice(_KEYS)
+        state[key] = _TAGGED + self._value()
+        self.cache.set(key, state[key], tag="tag")
+
+    def _set_inner(self, state):
+        key = f"{INNER}{self._rng.randrange(12)}"
+        state[key] = self._value()
+        self._inner.set(key, state[key])
+
+    # A group is removed a few keys at a time, but these are so small that they take one step.
+    def _delete_tagged(self, state):
+        for key in _KEYS:
+            if state.get(key, b"").startswith(_TAGGED):
+                del state[key]
+        self.cache.delete_tagged("tag")
+
+    def _clear_inner(self, state):
+        for key in [key for key in state if key.startswith(INNER)]:
+            del state[key]
+        self._inner.clear()
+
+    def _lock_or_unlock(self, state):
+        """No earlier life's hold stands, and this one's outlasts eviction and `clear`."""
+        if self._is_locked:
+            self._lock.release()
+        else:
+            assert self._lock.acquire(0)
+        self._is_locked = not self._is_locked
+
+    def _holder_of(self, key):
+        return self._inner if key.startswith(INNER) else self.cache
+
     def _delete(self, state):
         key = self._rng.choice(sorted(state) or _KEYS)
         state.pop(key, None)
-        self.cache.delete(key)
+        self._holder_of(key).delete(key)
 
     def _incr(self, state):
         state["counter"] = state.get("counter", 0) + 1
         self.cache.incr("counter")
 
     def _touch(self, state):
-        self.cache.touch(self._rng.choice(sorted(state) or _KEYS), 10**7)
+        key = self._rng.choice(sorted(state) or _KEYS)
+        self._holder_of(key).touch(key, 10**7)
 
     def _get(self, state):
         for key in self._rng.sample(_KEYS, 10):
@@ -190,6 +235,12 @@ class Workload:
 _WEIGHTS = {
     "set": 100,
     "set_large": 4,
+    "set_stream": 4,
+    "set_tagged": 14,
+    "set_inner": 14,
+    "delete_tagged": 3,
+    "clear_inner": 3,
+    "lock_or_unlock": 6,
     "delete": 20,
     "incr": 6,
     "touch": 4,
