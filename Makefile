@@ -11,9 +11,10 @@ test: lint
 	$(BIN)/python -m tests.kills.variants faults
 	$(BIN)/pytest -q -n 2
 
-# The long forms of the fault tests: 5,000 kills, and then 5,000 simulated power losses.
+# The long forms of the fault tests: 5,000 kills, a large cache, and 5,000 simulated power losses.
 torture: build
 	$(BIN)/python -m tests.kills.torture
+	$(BIN)/python -m tests.kills.large
 	$(BIN)/python -m tests.power.torture
 
 fuzz: build
