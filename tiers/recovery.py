@@ -115,7 +115,7 @@ def _start_afresh(storage: Storage) -> None:
     start = base + HEADER_SIZE
     storage.writer.start_journal(base, size, start)
     storage.region.set_mark(Mark.SYNCED, 0)
-    written = rotation.write_partial(storage, start, _ALONE, commits=False)
+    written = rotation.write_partial(storage, start, _ALONE)
     storage.sync(_ALONE)
     rotation.publish(storage, base, start, written)
 

@@ -1,6 +1,7 @@
 """Keeps the journal within its share of the disk: new files, and snapshots to free the old."""
 
 import errno
+from collections.abc import Callable
 from contextlib import suppress
 
 from spillcache.encodings.errors import DiskFull, StorageError, ValueTooLarge
@@ -158,8 +159,19 @@ def _create_next(storage: Storage, size: int, least: int, removes: bool) -> tupl
     return create_journal(storage, least), least
 
 
-def take_snapshot(storage: Storage, timeout: float) -> None:
-    """Write a snapshot and remove the files that it replaces. With the snapshot duty."""
+def take_snapshot(
+    storage: Storage, timeout: float, meanwhile: Callable[[], object] | None = None
+) -> None:
+    """Write a snapshot and remove the files that it replaces. With the snapshot duty.
+
+    `meanwhile` is called now and then, for work that cannot wait as long as a snapshot takes.
+    """
+
+    def between_rounds() -> None:
+        storage.commit_if_due(timeout)
+        if meanwhile is not None:
+            meanwhile()
+
     directory = storage.directory
     with directory.locked(timeout):
         storage.require_attached()
@@ -172,7 +184,7 @@ def take_snapshot(storage: Storage, timeout: float) -> None:
             reserve.spend(directory)
         base, start = storage.writer.journal_extent(timeout)
         try:
-            size = write_partial(storage, start, timeout)
+            size = write_partial(storage, start, timeout, between_rounds)
             storage.sync(timeout)  # a chunk may hold changes made since `start`
             with directory.locked(timeout):
                 storage.require_attached()
@@ -184,7 +196,9 @@ def take_snapshot(storage: Storage, timeout: float) -> None:
         reserve.put_back_what_fits(storage, least_size(storage))
 
 
-def write_partial(storage: Storage, start: int, timeout: float, commits: bool = True) -> int:
+def write_partial(
+    storage: Storage, start: int, timeout: float, between_rounds: Callable[[], None] | None = None
+) -> int:
     """Write and sync the snapshot that starts at journal position `start`. Returns its size."""
     file = storage.directory.create(file_name("partial", start))
     file.write(0, storage.header(start, entries=storage.region.entries))
@@ -192,8 +206,8 @@ def write_partial(storage: Storage, start: int, timeout: float, commits: bool = 
 
     def progress() -> None:
         nonlocal synced
-        if commits:
-            storage.commit_if_due(timeout)
+        if between_rounds is not None:
+            between_rounds()
         if file.size() > synced + _SYNC_STEP:  # so that no one sync holds up the journal's
             synced = file.size()
             file.sync()

@@ -22,6 +22,8 @@ from spillcache.tiers.waiting import Wait
 
 # Moving the values of a fuller segment would write more than three bytes for each one freed.
 _FULLEST_TO_COMPACT = 0.75
+# The room that upkeep compacts ahead for, so that writers need not wait while it works.
+_SEGMENTS_AHEAD = 4
 _WINDOW = 1 << 21
 _RECORDS_AT_ONCE = 512
 _BUCKETS_TO_EXPIRE = 4096
@@ -164,18 +166,29 @@ class FlashSpace:
         if self.retire_empty():
             return True
         segment_size = self._flash.segment_size
-        segments = self._flash.segments()
-        # A small log is quick to clean on demand, and half a segment of it is too much to spare.
-        evicts_any = self._evicts_any()
-        if evicts_any and self._limit >= 64 * segment_size and self._lacks(segment_size // 2):
+        # A small log is quick to clean on demand, and has no segments to keep free.
+        is_large = self._limit >= 64 * segment_size
+        live = sum(segment.live for segment in self._flash.segments())
+        is_sparse = self._flash.used > 3 * live + 2 * segment_size
+        is_tight = is_large and self._lacks(_SEGMENTS_AHEAD * segment_size)
+        if (is_sparse or is_tight) and self._compact_some():
+            return True
+        if is_large and self._evicts_any() and self._lacks(segment_size // 2):
             with suppress(CacheFull):
                 self._make_room(segment_size // 2)
-            return False
-        closed = [segment for segment in segments if not (segment.in_use or segment.is_open)]
-        if closed and self._flash.used > 3 * sum(s.live for s in segments) + 2 * segment_size:
-            emptiest = min(closed, key=_fullness)
-            return _fullness(emptiest) < 0.5 and self._empty(emptiest, evicts=False)
         return False
+
+    def _compact_some(self) -> bool:
+        """Empty the few segments that cost least. They share the syncs that retiring takes."""
+        closed = [it for it in self._flash.segments() if not (it.in_use or it.is_open)]
+        drained: list[int] = []
+        for segment in sorted(closed, key=_fullness)[:_SEGMENTS_AHEAD]:
+            writers_wait = drained and self._lacks(self._flash.segment_size)
+            if writers_wait or _fullness(segment) >= 0.5 or not self._drain(segment, evicts=False):
+                break
+            drained.append(segment.number)
+        self._storage.retire_segments(drained, self._caller.timeout)
+        return bool(drained)
 
     def compact(self) -> None:
         """Give back the space of every segment that is more than a twentieth dead."""
@@ -204,7 +217,14 @@ class FlashSpace:
         return spare >= 0
 
     def _empty(self, segment: SegmentInfo, evicts: bool) -> bool:
-        """Move or evict a segment's values, and retire it. False if they have nowhere to go."""
+        """Drain a segment and retire it. False if its values have nowhere to go."""
+        is_drained = self._drain(segment, evicts)
+        if is_drained:
+            self._storage.retire_segments([segment.number], self._caller.timeout)
+        return is_drained
+
+    def _drain(self, segment: SegmentInfo, evicts: bool) -> bool:
+        """Move or evict a segment's values. False if they have nowhere to go."""
         number, timeout = segment.number, self._caller.timeout
         spares = self._bytes_to_spare > 0
         cleaner = Cleaner(
@@ -230,7 +250,6 @@ class FlashSpace:
         if evicts:
             self._bytes_to_spare -= cleaner.spared_bytes + cleaner.moved_bytes
         self._flash.renew(number)
-        self._storage.retire_segments([number], timeout)
         return True
 
     def _records(self, segment: SegmentInfo) -> Iterator[list[tuple[bytes, int]]]:

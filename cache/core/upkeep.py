@@ -1,11 +1,14 @@
 """The work that nobody calls for: syncs, active expiry, snapshots and compaction."""
 
 import time
+from contextlib import suppress
+from functools import partial
 
 from spillcache.core import chores
 from spillcache.core.caller import Caller
 from spillcache.core.engine import STEPS_AT_ONCE, Engine
 from spillcache.core.flash_space import FlashSpace
+from spillcache.encodings.errors import StorageError, Timeout
 from spillcache.tiers import rotation
 from spillcache.tiers.duties import Duty
 
@@ -32,15 +35,25 @@ def tick(engine: Engine, caller: Caller, number: int) -> bool:
             pass  # no stopped peer has it
         with storage.duties.attempt(Duty.SNAPSHOT) as claimed:
             if claimed and rotation.is_snapshot_due(storage):
-                rotation.take_snapshot(storage, _SNAPSHOT_PATIENCE)
+                meanwhile = partial(_try_to_clean_flash, engine, impatient)
+                rotation.take_snapshot(storage, _SNAPSHOT_PATIENCE, meanwhile)
     if storage.duties.is_my_turn(Duty.SWEEP, int(TICK_SECONDS * 900)):
         _sweep(engine, impatient)
         if storage.writer.passed_limits():  # whoever lowered one has died, or is still at work
             engine.fit_limits(impatient)
-    if not storage.flash.used:
+    return _clean_flash(engine, impatient)
+
+
+def _clean_flash(engine: Engine, caller: Caller) -> bool:
+    if not engine.storage.flash.used:
         return False
-    with storage.duties.attempt(Duty.FLASH) as claimed:
-        return claimed and FlashSpace(storage, engine.store, impatient).work_ahead()
+    with engine.storage.duties.attempt(Duty.FLASH) as claimed:
+        return claimed and FlashSpace(engine.storage, engine.store, caller).work_ahead()
+
+
+def _try_to_clean_flash(engine: Engine, caller: Caller) -> None:
+    with suppress(Timeout, StorageError):  # the snapshot may be what makes room on a full disk
+        _clean_flash(engine, caller)
 
 
 def _sweep(engine: Engine, caller: Caller) -> None:
