@@ -2,12 +2,15 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+
+from tests.waiting import eventually
 
 HOST = "127.0.0.1"
 COMMAND = [sys.executable, "-m", "spillcache", "serve"]
@@ -75,6 +78,14 @@ class Client:
         self.socket.close()
 
 
+def state_of(pid):
+    """A process's letter in `ps`: "Z" once it has ended."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return "Z"
+
+
 class Running(NamedTuple):
     process: subprocess.Popen
     port: int
@@ -85,6 +96,15 @@ class Running(NamedTuple):
     def connect(self, address=None):
         self.clients.append(Client(address or self.port))
         return self.clients[-1]
+
+    @contextmanager
+    def stopped(self, worker):
+        os.kill(worker, signal.SIGSTOP)
+        try:
+            eventually(lambda: state_of(worker) == "T")
+            yield
+        finally:
+            os.kill(worker, signal.SIGCONT)
 
     def workers(self):
         pid = self.process.pid

@@ -73,7 +73,7 @@ class Connection(Pipeline):
     def eof_received(self) -> bool:
         """What the client has sent is still answered, unless that would pop for nobody."""
         self._has_ended = self.is_regulated = True
-        if self._pop is not None:
+        if self._pop is not None or self._is_closing:
             self.close()
         self.advance()
         return True
@@ -89,17 +89,24 @@ class Connection(Pipeline):
         """Run nothing more, and hang up once the replies so far are sent."""
         self._unblock()
         self.flush()
-        if not self._is_closing:
-            self.is_held = self._is_closing = True
-            self.transport.close()
+        self.is_held = self._is_closing = True
+        self.transport.close()
 
-    def _send_away(self, reason: str) -> None:
+    def _send_away(self, reason: str, lingers: bool = False) -> None:
+        """If it `lingers` it reads on, or a client in mid-request would see only a reset."""
+        self._unblock()
         self.output.add(Refusal(reason), self.protocol)
-        self.close()
+        self.flush()
+        if lingers and not (self._has_ended or self.transport.is_closing()):
+            self.is_held = self._is_closing = True
+            self.transport.write_eof()
+            self.transport.resume_reading()
+        else:
+            self.close()
         self._set_timer(_FAREWELL_SECONDS, self.transport.abort)
 
     def _end_if_stranger(self) -> None:
-        if not self.session.is_authenticated:
+        if not (self.session.is_authenticated or self._is_closing):
             self._send_away(f"NOAUTH Authentication required within {limits.STRANGER_SECONDS} s.")
 
     def _set_timer(self, seconds: float, callback: Callable[[], object]) -> None:
@@ -130,7 +137,7 @@ class Connection(Pipeline):
         if self._is_closing:
             return
         if is_idle and self.parser.failure is not None:
-            self._send_away(f"ERR Protocol error: {self.parser.failure}")
+            self._send_away(f"ERR Protocol error: {self.parser.failure}", lingers=True)
         elif self._has_ended:
             if is_idle:
                 self.close()
@@ -170,7 +177,9 @@ class Connection(Pipeline):
             self._start_thread(command, given)
         elif not self._attempt(command, given, is_last_try=False):
             self.is_held = True
-            self._desk.stalled.add(partial(self._retry, command, given))
+            self._desk.stalled.add(
+                partial(self._retry, command, given), "readonly" in command.flags
+            )
         return None
 
     def _reply(self, reply: object, limit: int = 0) -> None:

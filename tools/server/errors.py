@@ -3,7 +3,6 @@
 from spillcache.encodings.errors import CacheFull, DiskFull, SpillcacheError, Timeout, WrongType
 from spillcache.tiers.log import logger
 from spillcache.tools.server.shapes import Refusal, ReplyTooLarge
-from spillcache.tools.server.words import NO_SUCH_KEY
 
 _REPLIES: list[tuple[type[Exception], str]] = [
     (WrongType, "WRONGTYPE Operation against a key holding the wrong kind of value"),
@@ -12,8 +11,6 @@ _REPLIES: list[tuple[type[Exception], str]] = [
     (Timeout, "BUSY another process holds the cache: look for a stopped one or a long transaction"),
     (SpillcacheError, "ERR {}"),
     (ReplyTooLarge, "ERR the reply is over the server's --max-reply; ask for less at once"),
-    (KeyError, NO_SUCH_KEY),
-    (IndexError, "ERR index out of range"),
 ]
 
 

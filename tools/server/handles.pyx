@@ -4,6 +4,7 @@ from libc.stdint cimport uint8_t
 
 from spillcache.core.handle cimport Handle
 from spillcache.encodings.values cimport Codec, Kind
+from spillcache.tiers.machine cimport store
 
 from spillcache.encodings.compression import decompress
 from spillcache.encodings.errors import Unreadable
@@ -43,3 +44,9 @@ def give_words(Handle handle not None):
 def set_patience(Handle handle not None, double seconds):
     """Change how long a handle's calls wait for another writer."""
     handle._caller.timeout = seconds
+
+
+def ask_for_turn(Handle handle not None):
+    """Have the next transaction of any process pause first, as a writer that waits long does."""
+    if handle.store is not None:
+        store(&handle.store.header.starving, True)

@@ -96,7 +96,11 @@ cdef class Pipeline:
     cpdef flush(self):
         """Hand the replies so far to the transport."""
         if self.output.size:
-            self.transport.write(self.output.take())
+            replies = self.output.take()
+            if self.transport.is_closing():  # it has failed, and `connection_lost` is on its way
+                self.is_held = True
+            else:
+                self.transport.write(replies)
 
     cdef bint refill(self) except -1:
         """Parse some requests. Only one if it may change the limits on the next."""

@@ -33,6 +33,8 @@ cdef class Parser:
         self.data, self.later = b"", bytearray()
 
     cpdef feed(self, bytes data):
+        if self.failure is not None:
+            return
         if self.backlog():
             self.later.extend(data)
         else:

@@ -14,6 +14,7 @@ from spillcache.core.handle import load
 from spillcache.core.store import Store
 from spillcache.core.transaction import Reading
 from spillcache.encodings.keys import encode_key
+from spillcache.structures.buckets import Buckets
 from spillcache.structures.stored_list import StoredList
 from spillcache.tiers.region import Mark
 from spillcache.tools.server.forms import integer_of, name_of, value_of, word_of
@@ -110,17 +111,21 @@ class Served(Cache):
             if stored.entry is None:
                 return usual
             return [
-                next((it for it in _spellings(name, word) if stored.find(encode_key(it))), name)
+                name if stored.find(encode_key(name)) else _respelled(stored, name, word)
                 for name, word in zip(usual, words, strict=True)
             ]
 
         return self._peek(STORED_TYPES[type_name], self._key(key), choose)
 
 
-def _spellings(usual: object, word: bytes) -> tuple[object, ...]:
-    if isinstance(usual, int):
-        return usual, word.decode(), word
-    return (usual, word) if integer_of(word) is None else (usual, int(word), word)
+def _respelled(stored: Buckets, usual: object, word: bytes) -> object:
+    """Another name for `word` that the collection has, or else the `usual` one."""
+    number = integer_of(word)
+    others = () if number is None else (word.decode() if isinstance(usual, int) else number,)
+    for name in (*others, word):
+        if stored.find(encode_key(name)):
+            return name
+    return usual
 
 
 def key_word(key: object) -> bytes | None:

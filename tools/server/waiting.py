@@ -10,13 +10,15 @@ from typing import Any, Protocol
 from spillcache.core import kinds
 from spillcache.encodings.errors import SpillcacheError
 from spillcache.tools.server.commands.direct import Pop
-from spillcache.tools.server.handles import set_patience
+from spillcache.tools.server.handles import ask_for_turn, set_patience
 from spillcache.tools.server.view import Served
+
+Retry = Callable[[bool], bool]
 
 PATIENCE = 0.002
 """Seconds for which the loop itself waits for another writer, which is mostly done by then."""
 
-_RETRY_SECONDS = 0.002
+_RETRY_SECONDS = 0.001  # within the pause that a writer makes when it is asked for a turn
 _POLL_SECONDS = 0.005
 _POLL_SHARE = 0.1  # of the loop's time, however many keys are waited for
 
@@ -25,26 +27,27 @@ class Stalled:
     """The commands that found the cache held by another writer, in their order.
 
     While there are any, no call waits at all, so a stopped peer costs the loop one short wait.
+    Reads have a line of their own, since a transaction does not hold them up.
     """
 
     def __init__(self, loop: AbstractEventLoop, cache: Served, timeout: float) -> None:
         self._loop, self._cache, self._timeout = loop, cache, timeout
-        self._retries: deque[tuple[float, Callable[[bool], bool]]] = deque()
+        self._reads: deque[tuple[float, Retry]] = deque()
+        self._others: deque[tuple[float, Retry]] = deque()
 
-    def add(self, retry: Callable[[bool], bool]) -> None:
+    def add(self, retry: Retry, is_read: bool) -> None:
         """Call `retry(is_last_try)` until it returns True, which it must on the last try."""
-        if not self._retries:
+        if not (self._reads or self._others):
             set_patience(self._cache, 0)
             self._loop.call_later(_RETRY_SECONDS, self._retry)
-        self._retries.append((time.monotonic() + self._timeout, retry))
+        (self._reads if is_read else self._others).append((time.monotonic() + self._timeout, retry))
 
     def _retry(self) -> None:
-        for _ in range(len(self._retries)):
-            deadline, retry = self._retries[0]
-            if not retry(time.monotonic() >= deadline):
-                break
-            self._retries.popleft()
-        if self._retries:
+        for line in (self._reads, self._others):
+            while line and line[0][1](time.monotonic() >= line[0][0]):
+                line.popleft()
+        if self._reads or self._others:
+            ask_for_turn(self._cache)
             self._loop.call_later(_RETRY_SECONDS, self._retry)
         else:
             set_patience(self._cache, PATIENCE)
@@ -82,14 +85,18 @@ class Blocked:
 
     def _poll(self) -> None:
         started = time.monotonic()
-        with suppress(SpillcacheError):  # the next poll tries again
-            for place in list(self._lines):
-                while (line := self._lines.get(place)) and self._holds(*place):
-                    client, pop = next(iter(line.items()))
-                    if not client.try_pop(pop):
-                        break
+        for place in list(self._lines):
+            with suppress(SpillcacheError):  # the next poll tries again
+                self._serve(place)
         pause = max(_POLL_SECONDS, (time.monotonic() - started) / _POLL_SHARE)
         self._timer = self._loop.call_later(pause, self._poll) if self._lines else None
+
+    def _serve(self, place: tuple[str, Any]) -> None:
+        while (line := self._lines.get(place)) and self._holds(*place):
+            client, pop = next(iter(line.items()))
+            if not client.try_pop(pop):
+                ask_for_turn(self._cache)
+                return
 
     def _holds(self, type_name: str, key: Any) -> bool:
         [kind] = self._cache.kinds_of([key])

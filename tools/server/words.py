@@ -16,7 +16,6 @@ SYNTAX = "ERR syntax error"
 NOT_AN_INTEGER = "ERR value is not an integer or out of range"
 NOT_A_FLOAT = "ERR value is not a valid float"
 NOT_POSITIVE = "ERR value is out of range, must be positive"
-NO_SUCH_KEY = "ERR no such key"
 
 DECIMAL = re.compile(rb"[-+]?+(?:(?:\d++\.?+\d*+|\.\d++)(?:e[-+]?+\d++)?+|(inf(?:inity)?))", re.I)
 

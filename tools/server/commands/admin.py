@@ -114,6 +114,7 @@ def _sections(session: Session) -> dict[str, dict[str, object]]:
         },
         "Memory": {
             "used_memory": stats.ram_used,
+            "used_memory_human": f"{stats.ram_used / 2**20:.2f}M",
             "maxmemory": config["maxmemory"],
             "maxmemory_policy": config["maxmemory-policy"],
             "used_flash": stats.flash_used,

@@ -30,6 +30,20 @@ def exists(cache: Served, *keys: Any) -> int:
     return sum(kind is not None for kind in cache.kinds_of(keys))
 
 
+def existing(method: Handler) -> Handler:
+    """A call that raises KeyError or IndexError for what is absent, with Valkey's errors."""
+
+    def run(*given: object) -> object:
+        try:
+            return method(*given)
+        except KeyError:
+            raise Refusal("ERR no such key") from None
+        except IndexError:
+            raise Refusal("ERR index out of range") from None
+
+    return run
+
+
 def type_(cache: Served, key: Any) -> object:
     """TYPE."""
     [kind] = cache.kinds_of([key])
