@@ -76,7 +76,6 @@ cdef Cell admit(Region region, const View* entry, uint32_t hash) noexcept nogil:
     elif region.header.config.policy == S3_FIFO and not is_part(entry.key, entry.key_size):
         if region.header.hints.ghost_cells and ghost_of(region, hash)[0] == fingerprint(hash):
             ghost_of(region, hash)[0] = 0
-            cell.uses = 1  # it lands anywhere before the hand, not at the back of a queue
         else:
             enter_probation(region, hash)
     return cell
@@ -180,7 +179,7 @@ cdef bint from_probation(Region region, pinned, Found* victim) except -1:
         if not find_hash(region, hash, victim):
             continue
         if get_uses(victim.place.bucket, victim.place.slot):
-            set_uses(victim.place.bucket, victim.place.slot, 1)
+            set_uses(victim.place.bucket, victim.place.slot, 0)
         elif may_evict(region, &victim.view, pinned):
             fit_ghosts(region)
             if hints.ghost_cells:
