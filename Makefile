@@ -4,6 +4,8 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 COMPILED := $(shell find cache encodings tiers tools -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 SOURCES := $(shell find cache encodings tiers tools -name '*.py' -o -name '*.pyi')
+# A stub leaves out what only compiled code uses.
+STUBBED := $(subst /,.,$(patsubst %.pyi,spillcache/%,$(filter %.pyi,$(SOURCES:cache/%=%))))
 
 .PHONY: test torture fuzz sanitize dist-check demo bench lint build clean
 
@@ -51,6 +53,8 @@ lint: build
 	$(BIN)/cython-lint $(filter-out %.h,$(COMPILED))
 	MYPYPATH=$$(echo build/__editable__.*) $(BIN)/mypy -p spillcache
 	MYPYPATH=$$(echo build/__editable__.*) $(BIN)/mypy benchmarks examples
+	MYPYPATH=$$(echo build/__editable__.*) $(BIN)/stubtest --ignore-missing-stub \
+	--ignore-disjoint-bases --mypy-config-file tests/release/stubtest.ini $(STUBBED)
 
 build: .venv/built
 
@@ -65,7 +69,7 @@ build: .venv/built
 	touch $@
 
 .venv/built: .venv/tools setup.py $(COMPILED) $(SOURCES)
-	@echo "Building spillcache (about a minute the first time)"
+	@echo "Building spillcache (a minute or two the first time)"
 	$(BIN)/pip install --quiet --no-build-isolation --editable .
 	touch $@
 

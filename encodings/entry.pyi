@@ -1,3 +1,5 @@
+from typing import final
+
 COMPRESSED: int
 FIRST_COLLECTION: int
 HASH_LISTPACK: int
@@ -7,6 +9,7 @@ FIRST_PARTED: int
 HASH_TABLE: int
 PART_PREFIX: int
 
+@final
 class Entry:
     @property
     def kind(self) -> int: ...

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from typing import Self, final
 
 BRANCH: int
 ITEMS: int
@@ -13,13 +14,14 @@ def unpack_score(kind: int, payload: bytes) -> float: ...
 def unpack_scored(leaf: bytes) -> list[tuple[bytes, float]]: ...
 def compare_names(one: bytes, other: bytes) -> int: ...
 
+@final
 class Probe:
-    def __init__(
-        self,
+    def __new__(
+        cls,
         score: float | None,
         name: bytes | None,
         after: bool,
         resolve: Callable[[bytes], bytes],
-    ) -> None: ...
+    ) -> Self: ...
     def in_leaf(self, leaf: bytes) -> tuple[int, int, int]: ...
     def in_branch(self, branch: bytes) -> tuple[int, int, int, int]: ...

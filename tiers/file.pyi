@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, Self, TypeVar, final
 
 from spillcache.encodings.errors import StorageError
 
@@ -19,8 +19,9 @@ def perform(
 ) -> _Result: ...
 def file_name(kind: str, id: int) -> str: ...
 
+@final
 class File:
-    def __init__(self, fd: int, path: str) -> None: ...
+    def __new__(cls, fd: int, path: str) -> Self: ...
     @property
     def fd(self) -> int: ...
     @property

@@ -126,7 +126,7 @@ cdef class File:
                 mincore(
                     self.mapping + (first << page_shift),
                     min(<uint64_t>RESIDENCY_PAGES, pages - first) << page_shift,
-                    self.resident + first,
+                    <void*>(self.resident + first),  # macOS takes char, and Linux unsigned char
                 )
                 if not self.resident[page] & 1:
                     return NULL

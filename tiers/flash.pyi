@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, final
 
 from spillcache.encodings.entry import Entry
 from spillcache.tiers.file import File
@@ -21,6 +21,7 @@ def locator_of(entry: Entry) -> tuple[int, int, int]: ...
 def entry_at(like: Entry, locator: tuple[int, int, int]) -> Entry: ...
 def first_checksum(seed: int, key: bytes, segment: int, offset: int) -> int: ...
 
+@final
 class FlashLog:
     create_file: Callable[[int], object]
     def __init__(self, writer: Writer) -> None: ...

@@ -1,7 +1,10 @@
+from typing import final
+
 from spillcache.tiers.file import File
 
 def return_freed_pages(size: int) -> None: ...
 
+@final
 class Memory:
     @property
     def size(self) -> int: ...

@@ -1,5 +1,5 @@
 from enum import IntEnum
-from typing import Any
+from typing import Any, final
 
 from spillcache.encodings.headers import Identity
 from spillcache.tiers.memory import Memory
@@ -39,6 +39,7 @@ def identify(memory: Memory) -> tuple[int, int] | None: ...
 def fingerprint(memory: Memory) -> int | None: ...
 def create(memory: Memory, capacity: int, identity: Identity, nonce: int) -> Region: ...
 
+@final
 class Region:
     recovering: bool
     def __init__(self, memory: Memory) -> None: ...

@@ -1,6 +1,9 @@
+from typing import final
+
 from spillcache.encodings.entry import Entry
 from spillcache.tiers.flash import FlashLog
 
+@final
 class Replay:
     def __init__(self, flash: FlashLog) -> None: ...
     def expect(self, entries: int) -> None: ...

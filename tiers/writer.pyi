@@ -1,11 +1,12 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
 from spillcache.tiers.file import File, Folder
 from spillcache.tiers.region import Region
 
 def current_owner() -> tuple[int, object, object]: ...
 
+@final
 class Writer:
     def __init__(
         self, region: Region, folder: Folder, token: int, is_alive: Callable[[int], bool]

@@ -1,9 +1,11 @@
 from collections.abc import Callable
+from typing import final
 
 from spillcache.encodings.values import Codec
 from spillcache.settings import Options
 from spillcache.tiers.region import Region
 
+@final
 class Caller:
     def __init__(self, options: Options) -> None: ...
     def with_timeout(self, timeout: float) -> Caller: ...

@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from typing import final
 
 from spillcache.core.caller import Caller
 from spillcache.core.store import Store
@@ -11,6 +12,7 @@ class Glance(Reading):
     def footprint(self, key: bytes) -> Footprint | None: ...
     def footprints(self, found: list[tuple[bytes, Entry]]) -> list[Footprint]: ...
 
+@final
 class Footprint:
     @property
     def key(self) -> bytes: ...

@@ -1,3 +1,5 @@
+from typing import final
+
 from spillcache.core.caller import Caller
 from spillcache.core.store import Store
 
@@ -6,6 +8,7 @@ def find_values(
     store: Store, caller: Caller, segment: int
 ) -> tuple[list[tuple[bytes, int]], set[int]]: ...
 
+@final
 class Cleaner:
     def __init__(
         self,

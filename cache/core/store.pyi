@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Protocol, TypeVar, type_check_only
+from typing import Protocol, TypeVar, final, type_check_only
 
 from spillcache.core.caller import Caller
 from spillcache.settings import Settings
@@ -17,6 +17,7 @@ class Host(Protocol):
 
 class Batch: ...
 
+@final
 class Store:
     host: Host
     def __init__(self, flash: FlashLog, is_private: bool) -> None: ...

@@ -1,3 +1,5 @@
+from typing import final
+
 from spillcache.core.caller import Caller
 from spillcache.core.store import Batch, Store
 from spillcache.encodings.entry import Entry
@@ -15,6 +17,7 @@ class Reading(Batch):
     @property
     def caller(self) -> Caller: ...
 
+@final
 class Transaction(Reading):
     def put(self, key: bytes, entry: Entry | None) -> None: ...
     def pending(self) -> dict[bytes, Entry | None]: ...

@@ -1,3 +1,6 @@
+from typing import final
+
+@final
 class Output:
     def add(self, reply: object, protocol: int, limit: int = ...) -> None: ...
     def take(self) -> bytes: ...

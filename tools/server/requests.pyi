@@ -1,5 +1,8 @@
+from typing import final
+
 MAX_LINE_BYTES: int
 
+@final
 class Parser:
     max_words: int
     max_bytes: int

@@ -118,6 +118,7 @@ class Base:
 
     @property
     def directory(self) -> str:
+        """The cache's directory."""
         return self._directory
 
     @property
@@ -127,6 +128,7 @@ class Base:
 
     @property
     def disk(self) -> Disk:
+        """What serializes keys and values."""
         return self._disk
 
     def reset(self, key: str, value: Any = ENOVAL, update: bool = True) -> Any:
@@ -161,6 +163,7 @@ class Base:
         self.reset("tag_index", 1)
 
     def drop_tag_index(self) -> None:
+        """Unsets `tag_index`, which has no effect."""
         self.reset("tag_index", 0)
 
     def _retrying(self, retry: bool, call: Callable[..., Result], *arguments: Any) -> Result:

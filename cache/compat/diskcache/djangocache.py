@@ -47,15 +47,19 @@ class DjangoCache(BaseCache):
 
     @property
     def directory(self) -> str:
+        """The cache's directory."""
         return self._cache.directory
 
     def cache(self, name: str) -> Cache:
+        """A cache of its own in a subdirectory, as `FanoutCache.cache` gives."""
         return self._cache.cache(name)
 
     def deque(self, name: str, maxlen: int | None = None) -> Deque:
+        """A Deque in a subdirectory."""
         return self._cache.deque(name, maxlen)
 
     def index(self, name: str) -> Index:
+        """An Index in a subdirectory."""
         return self._cache.index(name)
 
     def get_backend_timeout(self, timeout: Any = DEFAULT_TIMEOUT) -> Any:
@@ -106,6 +110,7 @@ class DjangoCache(BaseCache):
         return self._cache.get(self.make_key(key, version), default, read, expire_time, tag, retry)
 
     def read(self, key: Any, version: int | None = None) -> BinaryIO:
+        """The value as a file. Raises KeyError if the key is absent."""
         return self._cache.read(self.make_key(key, version))
 
     def touch(
@@ -127,6 +132,7 @@ class DjangoCache(BaseCache):
         tag: bool = False,
         retry: bool = True,
     ) -> Any:
+        """Remove a key and return its value, or `default`."""
         return self._cache.pop(self.make_key(key, version), default, expire_time, tag, retry)
 
     def delete(self, key: Any, version: int | None = None, retry: bool = True) -> bool:
@@ -163,21 +169,27 @@ class DjangoCache(BaseCache):
         return self.make_key(key, version) in self._cache
 
     def expire(self) -> int:
+        """Remove the expired keys that are left. Returns how many."""
         return self._cache.expire()
 
     def stats(self, enable: bool = True, reset: bool = False) -> tuple[int, int]:
+        """Hits and misses so far. `enable` says whether to count from now on."""
         return self._cache.stats(enable, reset)
 
     def create_tag_index(self) -> None:
+        """Sets `tag_index`, which has no effect."""
         self._cache.create_tag_index()
 
     def drop_tag_index(self) -> None:
+        """Unsets `tag_index`, which has no effect."""
         self._cache.drop_tag_index()
 
     def evict(self, tag: Hashable) -> int:
+        """Remove the keys that have `tag`. Returns how many."""
         return self._cache.evict(tag)
 
     def cull(self) -> int:
+        """Remove keys until the cache is within its limit. Returns how many."""
         return self._cache.cull()
 
     def clear(self) -> int:  # type: ignore[override]
@@ -192,6 +204,7 @@ class DjangoCache(BaseCache):
         tag: Hashable = None,
         ignore: Collection[int | str] = (),
     ) -> Decorator:
+        """A decorator that stores a function's results by its arguments."""
         if callable(name):
             raise TypeError("memoize makes the decorator, so call it: write @cache.memoize()")
 

@@ -109,12 +109,14 @@ class SpillCache(BaseCache):
     async def aadd(
         self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> bool:
+        """`add`, for an event loop."""
         return await self._astore(self._adding(key, value, timeout, version))
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
         return _reader(self.spillcache, key).get(self.make_and_validate_key(key, version), default)
 
     async def aget(self, key: Any, default: Any = None, version: int | None = None) -> Any:
+        """`get`, for an event loop."""
         stored_key = self.make_and_validate_key(key, version)
         return await self._opener().run(lambda cache: _reader(cache, key).get(stored_key, default))
 
@@ -130,6 +132,7 @@ class SpillCache(BaseCache):
     async def aset(
         self, key: Any, value: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> None:
+        """`set`, for an event loop."""
         await self._astore(self._setting(key, value, timeout, version))
 
     def touch(self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None) -> bool:
@@ -139,6 +142,7 @@ class SpillCache(BaseCache):
     async def atouch(
         self, key: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> bool:
+        """`touch`, for an event loop."""
         key = self.make_and_validate_key(key, version)
         return await self._opener().run(lambda cache: cache.touch(key, self._expire(timeout)))
 
@@ -146,6 +150,7 @@ class SpillCache(BaseCache):
         return self.spillcache.delete(self.make_and_validate_key(key, version))
 
     async def adelete(self, key: Any, version: int | None = None) -> bool:
+        """`delete`, for an event loop."""
         key = self.make_and_validate_key(key, version)
         return await self._opener().run(lambda cache: cache.delete(key))
 
@@ -195,6 +200,7 @@ class SpillCache(BaseCache):
     async def aset_many(
         self, data: dict[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> list[Any]:
+        """`set_many`, for an event loop."""
         await self._astore(self._setting_many(data, timeout, version))
         return []
 
@@ -206,6 +212,7 @@ class SpillCache(BaseCache):
         self._deleting_many(keys, version)(self.spillcache)
 
     async def adelete_many(self, keys: Iterable[Any], version: int | None = None) -> None:
+        """`delete_many`, for an event loop."""
         await self._opener().run(self._deleting_many(keys, version))
 
     def clear(self) -> None:
@@ -213,4 +220,5 @@ class SpillCache(BaseCache):
         self.spillcache.clear()
 
     async def aclear(self) -> None:
+        """`clear`, for an event loop."""
         await self._opener().run(lambda cache: cache.clear(), is_slow=True)

@@ -121,12 +121,14 @@ class SessionStore(SessionBase):
         return self._load(_sessions().backend())
 
     async def aload(self) -> dict[str, Any]:
+        """`load`, for an event loop."""
         return await _sessions().run(self._load)
 
     def exists(self, session_key: str | None) -> bool:
         return _exists(session_key)(_sessions().backend())
 
     async def aexists(self, session_key: str | None) -> bool:
+        """`exists`, for an event loop."""
         return await _sessions().run(_exists(session_key))
 
     def _prepare(self, backend: Backend) -> None:
@@ -151,6 +153,7 @@ class SessionStore(SessionBase):
         self._create(_sessions().backend())
 
     async def acreate(self) -> None:
+        """`create`, for an event loop."""
         await _sessions().run(self._create)
 
     def _save(self, backend: Backend, must_create: bool) -> None:
@@ -168,6 +171,7 @@ class SessionStore(SessionBase):
         self._save(_sessions().backend(), must_create)
 
     async def asave(self, must_create: bool = False) -> None:
+        """`save`, for an event loop."""
         await _sessions().run(lambda backend: self._save(backend, must_create))
 
     def _cycle_key(self, backend: Backend) -> None:
@@ -195,6 +199,7 @@ class SessionStore(SessionBase):
             _sessions().backend().delete(stored_key(session_id))
 
     async def adelete(self, session_key: str | None = None) -> None:
+        """`delete`, for an event loop."""
         if session_id := self.session_key if session_key is None else session_key:
             await _sessions().run(lambda backend: backend.delete(stored_key(session_id)))
 
@@ -205,6 +210,7 @@ class SessionStore(SessionBase):
 
     @classmethod
     async def aclear_expired(cls) -> None:
+        """`clear_expired`, for an event loop."""
         await _sessions().run(lambda backend: backend.clear_expired())
 
 
