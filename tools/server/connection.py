@@ -40,7 +40,7 @@ class Connection(Pipeline):
 
     def connection_made(self, transport: Transport) -> None:
         desk, service = self._desk, self._desk.service
-        self.transport = transport
+        super().connection_made(transport)
         transport.set_write_buffer_limits(limits.UNSENT_BYTES)
         peer = transport.get_extra_info("peername")
         self.session = Session(

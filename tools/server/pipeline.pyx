@@ -42,7 +42,9 @@ cdef class Pipeline:
     cdef Py_ssize_t max_reply
     cdef list window               # requests that have been parsed
     cdef Py_ssize_t position       # of the next one to run
-    cdef public object transport
+    cdef readonly object transport
+    cdef object write              # these two are its methods
+    cdef object is_closing
     cdef public int protocol
     cdef public bint is_direct     # it has authenticated, and is outside MULTI
     cdef public bint is_held       # a command has yet to be answered, or the connection is closing
@@ -55,6 +57,10 @@ cdef class Pipeline:
         self.handle, self.parser, self.output, self.max_reply = handle, parser, output, max_reply
         self.window = []
         self.protocol = 2
+
+    def connection_made(self, transport):
+        self.transport = transport
+        self.write, self.is_closing = transport.write, transport.is_closing
 
     def data_received(self, bytes data not None):
         self.parser.feed(data)
@@ -80,7 +86,7 @@ cdef class Pipeline:
                 if not is_quick:
                     self.execute(words)
                 if self.output.size >= FLUSH_BYTES:
-                    self.flush()
+                    self.send()
                 count += 1
                 if not (is_quick and count % WINDOW or self.is_held):
                     if not started_us:
@@ -88,19 +94,23 @@ cdef class Pipeline:
                     elif steady_us() - started_us > TURN_US:
                         self.step_aside()
         finally:
-            self.flush()
+            self.send()
         if not is_idle or self.is_regulated or self.parser.failure is not None:
             self.regulate(is_idle)
         return 0
 
-    cpdef flush(self):
+    def flush(self):
         """Hand the replies so far to the transport."""
+        self.send()
+
+    cdef int send(self) except -1:
         if self.output.size:
             replies = self.output.take()
-            if self.transport.is_closing():  # it has failed, and `connection_lost` is on its way
+            if self.is_closing():  # it has failed, and `connection_lost` is on its way
                 self.is_held = True
             else:
-                self.transport.write(replies)
+                self.write(replies)
+        return 0
 
     cdef bint refill(self) except -1:
         """Parse some requests. Only one if it may change the limits on the next."""
