@@ -5,6 +5,7 @@ the path of every other command, with nothing changed.
 """
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from posix.unistd cimport write
 
 from spillcache.core cimport lookup
 from spillcache.core.handle cimport Handle
@@ -45,6 +46,8 @@ cdef class Pipeline:
     cdef readonly object transport
     cdef object write              # these two are its methods
     cdef object is_closing
+    cdef int descriptor
+    cdef bint may_have_unsent      # the transport was last given bytes, which must go first
     cdef public int protocol
     cdef public bint is_direct     # it has authenticated, and is outside MULTI
     cdef public bint is_held       # a command has yet to be answered, or the connection is closing
@@ -61,6 +64,7 @@ cdef class Pipeline:
     def connection_made(self, transport):
         self.transport = transport
         self.write, self.is_closing = transport.write, transport.is_closing
+        self.descriptor = transport.get_extra_info("socket").fileno()
 
     def data_received(self, bytes data not None):
         self.parser.feed(data)
@@ -100,16 +104,25 @@ cdef class Pipeline:
         return 0
 
     def flush(self):
-        """Hand the replies so far to the transport."""
+        """Send the replies so far."""
         self.send()
 
     cdef int send(self) except -1:
-        if self.output.size:
-            replies = self.output.take()
-            if self.is_closing():  # it has failed, and `connection_lost` is on its way
-                self.is_held = True
-            else:
-                self.write(replies)
+        """Most replies fit the socket at once, and so need none of the transport's buffering."""
+        cdef Output output = self.output
+        cdef Py_ssize_t sent = 0
+        if not output.size:
+            return 0
+        if self.is_closing():  # it has failed, and the descriptor may be another's by now
+            self.is_held = True
+            output.clear()
+            return 0
+        if not (self.may_have_unsent and self.transport.get_write_buffer_size()):
+            sent = max(write(self.descriptor, output.data, output.size), 0)
+        self.may_have_unsent = sent < output.size
+        if self.may_have_unsent:  # the transport waits for room, or meets the same error
+            self.write(output.take()[sent:])
+        output.clear()
         return 0
 
     cdef bint refill(self) except -1:

@@ -10,6 +10,7 @@ cdef class Output:
 
     cpdef add(self, reply, int protocol, Py_ssize_t limit=*)
     cpdef bytes take(self)
+    cdef void clear(self) noexcept
     cdef char* room(self, Py_ssize_t size) except NULL
     cdef int raw(self, const char* text, Py_ssize_t size) except -1
     cdef int head(self, char mark, int64_t number) except -1

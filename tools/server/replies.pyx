@@ -57,11 +57,14 @@ cdef class Output:
     cpdef bytes take(self):
         """All that has been added, which is then forgotten."""
         cdef bytes written = PyBytes_FromStringAndSize(self.data, self.size)
+        self.clear()
+        return written
+
+    cdef void clear(self) noexcept:
         self.size = 0
         if self.capacity > KEPT_BYTES:
             PyMem_Free(self.data)
             self.data, self.capacity = NULL, 0
-        return written
 
     cdef char* room(self, Py_ssize_t size) except NULL:
         """Add `size` bytes, and return them for the caller to fill."""
