@@ -19,8 +19,10 @@ torture: build
 	$(BIN)/python -m tests.kills.large
 	$(BIN)/python -m tests.power.torture
 
+# Forged files, and then the server's parser and commands. With ARGS, only the first.
 fuzz: build
 	$(BIN)/python -m tests.fuzz $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m tests.server.fuzzing)
 
 # Installs the sdist and the last commit outside the checkout, with each extra. For example:
 # make dist-check PYTHONS="python3.11 python3.12 python3.13"
