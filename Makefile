@@ -32,7 +32,7 @@ dist-check: build
 # The tests under AddressSanitizer and UBSan, with gcc on Linux. Python never frees all it has,
 # so leaks are not looked for. The crash points have a build of their own, and greenlets copy
 # their stacks, which AddressSanitizer takes for an overflow.
-SANITIZED := $(addprefix tests/,encodings cache collections kills power)
+SANITIZED := $(addprefix tests/,encodings cache contract collections kills power)
 sanitize: build
 	$(BIN)/python -m tests.kills.variants sanitized
 	PYTHONPATH=$(CURDIR)/build/sanitized PYTHONMALLOC=malloc \

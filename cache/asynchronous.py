@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterab
 from datetime import timedelta
 from typing import Any, Self, overload
 
-from spillcache import async_forms
+from spillcache import async_forms, locations
 from spillcache.async_forms import quick, scanning, slow, waiting
 from spillcache.cache import Cache
 from spillcache.core.base import PathLike
@@ -21,7 +21,7 @@ from spillcache.settings import Settings
 
 
 class AsyncCache:
-    """`Cache` for asyncio. It belongs to no one loop, and has every call but `transact`.
+    """`Cache` for asyncio, by path or URL. It belongs to no one loop, and lacks only `transact`.
 
     A call that needs only RAM is answered on the loop. One that would wait for a lock, a sync or
     the disk goes to the loop's executor, and is then made even if its task is cancelled. The
@@ -29,7 +29,7 @@ class AsyncCache:
     """
 
     def __init__(self, directory: PathLike, **settings: Any) -> None:
-        self._adopt(Cache(directory, **settings))
+        self._adopt(locations.open(directory, **settings))
         self._attach()
 
     def _adopt(self, cache: Cache) -> None:
@@ -38,7 +38,7 @@ class AsyncCache:
         self._inline: Cache = self._runner.inline
 
     def _attach(self) -> Self:
-        self._cache._store()
+        self._cache._attach()
         self._inline._follow(self._cache)
         return self
 
@@ -84,7 +84,7 @@ class AsyncCache:
 
     async def close(self) -> None:
         """Sync and detach, if this is the process's last handle. A later call attaches again."""
-        await self._runner.run_slow(Cache.close)
+        await self._runner.run_slow(lambda cache: cache.close())
 
     async def __aenter__(self) -> Self:
         return self

@@ -2,15 +2,24 @@
 
 value    kind:1 | payload
 tagged   kind + 0x80:1 | size:2 | tag | payload
+
+A member or a field is its encoded key, rewritten so that the order of bytes is `Cache`'s order.
 """
 
 from spillcache.encodings.errors import ValueTooLarge
+from spillcache.encodings.tagging import MAX_TAG_SIZE
 
 VERSION = 1
 TAGGED = 0x80
 MAX_VALUE_SIZE = 512 << 20  # the servers' default proto-max-bulk-len
 
+MAX_HEAD_SIZE = 3 + MAX_TAG_SIZE
+"""What may come before a payload."""
+
 _TAG_START = 3
+_BYTES, _INT = b"\xf5", b"\xf6"  # as in keys.pyx
+_ESCAPED_ZERO = b"\0\1"
+_LONGEST_SHORT_INT = 126
 _NO_KIND = 31  # which no release gives a meaning
 
 
@@ -46,6 +55,36 @@ def unpack_value(stored: bytes) -> tuple[int, bytes]:
 def tag_of(stored: bytes) -> bytes | None:
     """The encoded tag, from a value or from enough of its start."""
     return stored[_TAG_START : _payload_start(stored)] if stored and stored[0] & TAGGED else None
+
+
+def pack_name(name: bytes) -> bytes:
+    """A member or a field, from its encoded key."""
+    tag = name[:1]
+    if tag < _BYTES:
+        return name.replace(b"\0", _ESCAPED_ZERO)
+    if tag == _BYTES:
+        content = name if name[1:2] >= _BYTES else name[1:]
+        return content.replace(b"\0", _ESCAPED_ZERO) + b"\0"
+    if tag != _INT:
+        return name
+    size, is_negative = len(name) - 1, name[-1] >= 0x80
+    if size <= _LONGEST_SHORT_INT:
+        rank = bytes([0x80 - size if is_negative else 0x80 + size])
+    else:
+        rank = ((1 << 24) - size if is_negative else (0xFF << 24) + size).to_bytes(4, "big")
+    return _INT + rank + name[:0:-1]
+
+
+def unpack_name(name: bytes) -> bytes:
+    """The reverse of `pack_name`."""
+    tag = name[:1]
+    if tag == _INT:
+        return _INT + name[5 if name[1:2] in (b"\x00", b"\xff") else 2 :][::-1]
+    if tag > _INT:
+        return name
+    if name.endswith(b"\0"):
+        name = _BYTES + name[:-1].removeprefix(_BYTES)
+    return name.replace(_ESCAPED_ZERO, b"\0")
 
 
 def _payload_start(stored: bytes) -> int:

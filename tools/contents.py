@@ -22,6 +22,25 @@ class Content(NamedTuple):
     expires_ms: int
     tag: bytes | None
 
+    def unexpired(self, now_ms: int) -> "Content | None":
+        """What is left of it at a time."""
+        items = self.items
+        if self.type == "hash":
+            items = [item for item in items if not 0 < item[3] <= now_ms]
+        return self._replace(items=items) if items and not 0 < self.expires_ms <= now_ms else None
+
+    def shifted(self, offset_ms: int) -> "Content":
+        """The same by a clock that is `offset_ms` ahead."""
+        items = self.items
+        if self.type == "hash":
+            items = [(*item[:3], item[3] and item[3] + offset_ms) for item in items]
+        return self._replace(
+            items=items, expires_ms=self.expires_ms and self.expires_ms + offset_ms
+        )
+
+
+Batch = list[tuple[bytes, Content]]
+
 
 def open_collection(reading: Reading, key: bytes, entry: Entry) -> Stored:
     """The collection that `entry` is the root of."""

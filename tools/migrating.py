@@ -6,6 +6,7 @@ from pathlib import Path
 
 from spillcache.compat.diskcache.migration import migrate as copy_diskcache
 from spillcache.compat.diskcache.source import caches_in
+from spillcache.locations import is_url
 from spillcache.tools import output
 from spillcache.tools.assignments import parse_settings
 from spillcache.tools.outcome import DAMAGE, FINE, Failure
@@ -19,8 +20,18 @@ _NOTES = {
 }
 
 
-def migrate(options: Namespace) -> int:
-    """Copy a diskcache directory. Only one of the two can be that, so either order will do."""
+def migrate(options: Namespace) -> int | None:
+    """Copy to or from a server, or else from a diskcache directory."""
+    if not (is_url(options.directory) or is_url(options.target)):
+        return _from_diskcache(options)
+    from spillcache.tools.relocating import relocate
+
+    relocate(options)
+    return None
+
+
+def _from_diskcache(options: Namespace) -> int:
+    """Only one of the two directories can be diskcache's, so either order will do."""
     source, target = (Path(it).expanduser() for it in (options.directory, options.target))
     if target.is_dir() and caches_in(target) and not (source.is_dir() and caches_in(source)):
         source, target = target, source

@@ -266,13 +266,13 @@ COMMANDS = {
     ),
     "migrate": Command(
         "migrating.migrate",
-        "copy a directory that diskcache wrote into a cache; the source is only read",
+        "copy a cache to or from a server, or diskcache's directory into a cache",
         [
-            _argument("target", help="the cache to copy into, which is created if need be"),
-            _switch("--allow-pickle", help="load the source's pickles, which can run any code"),
+            _argument("target", help="a URL, or a directory, which is created if need be"),
+            _switch("--allow-pickle", help="load diskcache's pickles, which can run any code"),
             _SET,
         ],
-        ["/var/cache/shop-new", "/var/cache/shop-new --allow-pickle --set ram_limit=1GiB"],
+        ["valkey://cache.internal:6379", "/var/cache/shop-new --allow-pickle --set ram_limit=1GiB"],
     ),
 }
 
@@ -291,6 +291,7 @@ exit status: 0 fine, 1 key missing, 2 wrong usage or not a cache, 3 damage found
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r"\S*://\S*", "(a URL)", message)  # which may hold a password
         raise Failure(f"{message}; see `{self.prog} --help`")
 
 

@@ -8,7 +8,7 @@ import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import IO, Any, cast
+from typing import IO, cast
 
 import msgpack
 
@@ -23,12 +23,10 @@ from spillcache.settings import Settings, format_size
 from spillcache.tiers.region import Mark
 from spillcache.tools import contents, line_reader, lines, output
 from spillcache.tools.assignments import parse_settings
-from spillcache.tools.contents import Content
+from spillcache.tools.contents import Batch, Content
 from spillcache.tools.inspector import Inspector, require_room_for_cache
 from spillcache.tools.names import Name
 from spillcache.tools.outcome import INTERRUPTED, Failure
-
-Batch = list[tuple[bytes, Content]]
 
 # A transaction is held in memory, and other writers wait for it.
 _WHOLE_KEYS, _WHOLE_BYTES = 50_000, 16 << 20
@@ -141,18 +139,16 @@ def _store(cache: Cache, spool: _Spool) -> int:
     if spool.count <= _WHOLE_KEYS and spool.size_bytes <= _WHOLE_BYTES:
         try:
             batches = spool.batches(_WHOLE_KEYS, _WHOLE_BYTES)
-            return sum(cache._write(_put_all, batch) for batch in batches)
+            return sum(cache._write(put_all, batch) for batch in batches)
         except SpillcacheError as error:
             # More than the cache holds can still go in bit by bit, if the policy makes room.
             if not isinstance(error, CacheFull) or settings.eviction in ("none", "volatile-lru"):
                 raise Failure(f"{error}; {_UNTOUCHED}") from None
-    most_keys = min(_BATCH_KEYS, (settings.max_entries or _BATCH_KEYS * 8) // 8)
-    most_bytes = min(_BATCH_BYTES, settings.ram_limit // 32, settings.flash_limit // 32)
     done = stored = 0
     try:
         with output.progress("Importing") as advance:
-            for batch in spool.batches(most_keys, most_bytes):
-                stored += cache._write(_put_all, batch)
+            for batch in spool.batches(*batch_limits(settings)):
+                stored += cache._write(put_all, batch)
                 done += len(batch)
                 advance(done, spool.count)
     except (SpillcacheError, KeyboardInterrupt) as error:
@@ -163,23 +159,24 @@ def _store(cache: Cache, spool: _Spool) -> int:
     return stored
 
 
-def _put_all(transaction: Transaction, batch: Batch) -> int:
+def batch_limits(settings: Settings) -> tuple[int, int]:
+    """How many keys and bytes one transaction should put into a cache that may have to evict."""
+    most_keys = min(_BATCH_KEYS, (settings.max_entries or _BATCH_KEYS * 8) // 8)
+    return most_keys, min(_BATCH_BYTES, settings.ram_limit // 32, settings.flash_limit // 32)
+
+
+def put_all(transaction: Transaction, batch: Batch) -> int:
+    """Store keys whose times are Unix times. Returns how many had not expired."""
     region, settings = transaction.store.region, transaction.store.settings()
     offset_ms = region.mark(Mark.CLOCK_OFFSET_MS)
     now_ms = transaction.caller.now(region) - offset_ms
     stored = 0
     for key, content in batch:
-        items: list[Any] = content.items
-        if content.type == "hash":
-            items = [
-                (*it[:3], it[3] and it[3] + offset_ms) for it in items if not 0 < it[3] <= now_ms
-            ]
-        elif content.type == "value" and settings.compression:
-            kind, payload = items[0]
+        if content.type == "value" and settings.compression:
+            kind, payload = content.items[0]
             if len(payload) > settings.inline_limit and kind != Kind.ZSTD:
-                items = [compress(kind, payload)]
-        if items and not 0 < content.expires_ms <= now_ms:
-            expires_ms = content.expires_ms and content.expires_ms + offset_ms
-            contents.write(transaction, key, content._replace(items=items, expires_ms=expires_ms))
+                content = content._replace(items=[compress(kind, payload)])
+        if left := content.unexpired(now_ms):
+            contents.write(transaction, key, left.shifted(offset_ms))
             stored += 1
     return stored

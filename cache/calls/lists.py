@@ -320,11 +320,17 @@ class Lists(CollectionCalls):
     def _positions(
         self, key: Hashable, value: object, first: int, wanted: int, most: int
     ) -> list[int]:
-        find = self._finder(self._key(key), value)
+        search = self._searcher(self._key(key), value, first, wanted, most)
+        return self._look(StoredList, key, search)
+
+    def _searcher(
+        self, key: bytes, value: object, first: int, wanted: int, most: int
+    ) -> Callable[[StoredList], list[int]]:
+        find = self._finder(key, value)
 
         def search(stored: StoredList) -> list[int]:
             size = stored.size()
             matches = islice(find(stored, first < 0, most), min(abs(first) - 1, size), None)
             return list(islice(matches, min(wanted, size) or None))
 
-        return self._look(StoredList, key, search)
+        return search

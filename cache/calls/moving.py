@@ -52,7 +52,9 @@ class Moving(CollectionCalls):
         origin, target = self._key(source), self._key(destination)
         if origin == target:
             raise SettingError("copy needs a destination other than its source")
+        return self._copy(origin, target, replace)
 
+    def _copy(self, origin: bytes, target: bytes, replace: bool) -> bool:
         def duplicate(transaction: Transaction) -> bool:
             entry = transaction.get(origin)
             if entry is None or not (replace or transaction.get(target, False) is None):
@@ -66,19 +68,23 @@ class Moving(CollectionCalls):
 
         return self._write(duplicate)
 
+    def _moved(self, source: bytes, target: bytes, kind: int, value: bytes) -> tuple[int, bytes]:
+        """A value as it must be stored under another key."""
+        if kind == Kind.SIGNED_PICKLE:
+            return kind, self._signed_again(source, target, value)
+        if kind != Kind.ZSTD or value[:1] != bytes([Kind.SIGNED_PICKLE]):
+            return kind, value
+        try:
+            return compress(*self._moved(source, target, *decompress(value)))
+        except Unreadable as reason:
+            raise SettingError(f"{show_key(source)} cannot be signed again: {reason}") from None
+
     def _arrive(
         self, transaction: Transaction, source: bytes, target: bytes, entry: Entry, value: bytes
     ) -> None:
         """Store a value under its new key, to which flash records and signatures are bound."""
         sign = partial(self._signed_again, source, target)
-        kind = entry.kind
-        if kind == Kind.SIGNED_PICKLE:
-            value = sign(value)
-        elif kind == Kind.ZSTD and value[:1] == bytes([Kind.SIGNED_PICKLE]):
-            try:
-                kind, value = compress(Kind.SIGNED_PICKLE, sign(decompress(value)[1]))
-            except Unreadable as reason:
-                raise SettingError(f"{show_key(source)} cannot be signed again: {reason}") from None
+        kind, value = self._moved(source, target, entry.kind, value)
         transaction.put(target, new_entry(kind, value, entry.expires_ms, entry.tag))
 
         def sign_all(stored: StoredHash | StoredList) -> None:

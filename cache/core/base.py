@@ -77,6 +77,10 @@ class Base(Handle):
     def _connect(self) -> Store:
         return self._engine().store
 
+    def _attach(self) -> None:
+        """Do now what the first call would block for."""
+        self._store()
+
     def _in_transaction(self) -> bool:
         """Whether the running code keeps other writers out, and so must not wait for one."""
         return self._store().writer.holds_gate()

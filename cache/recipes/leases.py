@@ -40,10 +40,6 @@ class Leases(Grouping):
         """Equal for the handles of this process that mean the same lease."""
         return self._attachment, self._lease_key(name)
 
-    def _in_transaction(self) -> bool:
-        """Whether the running code keeps other writers out, and so must not wait for one."""
-        return self._store().writer.holds_gate()
-
     def _count_leases(self, name: Hashable) -> int:
         """How many leases on `name` have neither run out nor lost their process."""
         return len(self._read(_standing, self._lease_key(name)))

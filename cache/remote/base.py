@@ -1,24 +1,32 @@
 """A remote handle's life, and the one way by which its calls reach the server."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+import hashlib
+import random
+import time
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from spillcache.cache import Cache
 from spillcache.core import kinds
 from spillcache.core.handle import Handle
-from spillcache.core.messages import wrong_type
+from spillcache.core.messages import show_key, wrong_type
 from spillcache.encodings import wire
-from spillcache.encodings.errors import ReadOnly, SettingError, WrongType
+from spillcache.encodings.errors import ReadOnly, SettingError, Timeout, WrongType
 from spillcache.recipes.runners import Expire
+from spillcache.remote import blocks
 from spillcache.settings import Options, Settings, parse_expire, split
 from spillcache.tiers.remote.address import Address, parse_url
 from spillcache.tiers.remote.requests import Argument, Refusal, Request, Script
 
+if TYPE_CHECKING:
+    from spillcache.tiers.remote.transaction import Transaction
+
 Command = str | tuple[Argument, ...] | Script
 
 _NO_CONTEXT = nullcontext()
+_LONGEST_BACK_OFF = 0.02
 
 
 class Source:
@@ -45,6 +53,7 @@ class Source:
         """Let go of what it holds. It may be used again afterwards."""
 
 
+_NO_COPIES = Source()
 _GET_EACH = Script("""
 local values = {}
 for i, key in ipairs(KEYS) do values[i] = redis.call('GET', key) end
@@ -91,6 +100,9 @@ class RemoteBase(Cache):
         """Refused: a temporary cache is a directory."""
         raise SettingError("a temporary cache has no server: use Cache.temporary()")
 
+    def _attach(self) -> None:
+        """Connections are made as calls need them."""
+
     def _engine(self) -> NoReturn:
         raise SettingError(f"this call needs a cache in a directory, and {self._path} is a server")
 
@@ -125,6 +137,55 @@ class RemoteBase(Cache):
         """The value of stored bytes; or `default` if there are none, or they cannot be rebuilt."""
         return default if stored is None else self._decode(key, *wire.unpack_value(stored), default)
 
+    def _rebound(self, source: bytes, target: bytes, stored: bytes) -> bytes:
+        """Stored bytes as they must be under another key."""
+        moved = self._moved(source, target, *wire.unpack_value(stored))
+        return wire.pack_value(*moved, wire.tag_of(stored))
+
+    def _tries(self, key: bytes, backs_off: bool = True) -> Iterator[bool]:
+        """True before each try at a write that another client's can foil, until Timeout."""
+        deadline, pause = time.monotonic() + self._caller.timeout, 0.0002
+        yield True
+        yield True  # the first may have spent all the time in the caller's code
+        while time.monotonic() < deadline:
+            if backs_off:
+                time.sleep(random.SystemRandom().uniform(0, pause))
+                pause = min(2 * pause, _LONGEST_BACK_OFF)
+            yield True
+        raise Timeout(
+            f"other clients changed {show_key(key)} during every try at this call, for "
+            f"{self._caller.timeout:g} s; guard the key with a lock, or raise timeout"
+        )
+
+    def transact(self) -> AbstractContextManager[None]:
+        """A block whose writes take effect together at its end, or not at all if it raises.
+
+        Other transactions wait meanwhile, and other calls do not. If one of those changes a key
+        that the block has used, its end raises Conflict.
+        """
+        self._require_writable()
+        self._caller.may_block()
+        return blocks.block(self._servers, self._key_prefix, self._caller.timeout, self._commit)
+
+    def _commit(self, transaction: "Transaction") -> None:
+        with self._writing(list(self._pending_keys())):
+            transaction.commit()
+
+    def _in_transaction(self) -> bool:
+        return blocks.enclosing(self._servers) is not None
+
+    def _pending_keys(self) -> dict[bytes, bool]:
+        """The keys that the running code's transaction has changed, and whether each is present."""
+        transaction, size = blocks.enclosing(self._servers), len(self._key_prefix)
+        pending = transaction.pending() if transaction else {}
+        return {key[size:]: is_present for key, is_present in pending.items()}
+
+    def _reader(self) -> Source:
+        return _NO_COPIES if blocks.enclosing(self._servers) else self._source
+
+    def _writing(self, changes: Sequence[bytes]) -> AbstractContextManager[object]:
+        return self._source.writing(changes) if changes else _NO_CONTEXT
+
     def _ask(
         self, needs: str, command: Command, keys: Sequence[bytes], *arguments: Argument
     ) -> Any:
@@ -150,7 +211,10 @@ class RemoteBase(Cache):
         return self._explaining(needs, [sent], partial(self._deliver, sent, changes))
 
     def _deliver(self, sent: Request, changes: Sequence[bytes]) -> Any:
-        with self._source.writing(changes) if changes else _NO_CONTEXT:
+        if transaction := blocks.enclosing(self._servers):
+            changed = {self._key_prefix + key for key in changes}
+            return transaction.execute(self._prefixed(sent), changed)
+        with self._writing(changes):
             return self._servers.execute(self._prefixed(sent), self._caller.timeout)
 
     def _send_each(self, needs: str, requests: Sequence[Request]) -> list[Any]:
@@ -158,8 +222,9 @@ class RemoteBase(Cache):
         return self._explaining(needs, requests, partial(self._deliver_each, requests)) or []
 
     def _deliver_each(self, requests: Sequence[Request]) -> list[Any]:
-        changes = [key for each in requests if each.writes for key in each.keys]
-        with self._source.writing(changes) if changes else _NO_CONTEXT:
+        if self._in_transaction():
+            return [self._deliver(each, each.keys if each.writes else ()) for each in requests]
+        with self._writing([key for each in requests if each.writes for key in each.keys]):
             prefixed = list(map(self._prefixed, requests))
             return self._servers.execute_each(prefixed, self._caller.timeout)
 
@@ -181,7 +246,9 @@ class RemoteBase(Cache):
 
     def _wrong_type(self, needs: str, keys: list[bytes]) -> WrongType:
         types = self._send_each("", [request("TYPE", [key]) for key in keys])
-        for key, found in zip(keys, map(type_name, types), strict=True):
+        # A destination comes first and may hold anything, and a set may stand for a sorted set.
+        typed = reversed(list(zip(keys, map(type_name, types), strict=True)))
+        for key, found in sorted(typed, key=lambda pair: pair[1] == "set"):
             if found not in (needs, "none"):
                 return wrong_type(key, min(kinds.kinds_of(found), default=0), needs)
         return WrongType(f"this call needs a {needs}, and its key held another type at the time")
@@ -215,6 +282,11 @@ def request(
 ) -> Request:
     """A request whose keys lack the server's prefix."""
     return Request((command,) if isinstance(command, str) else command, keys, arguments, writes)
+
+
+def digest(stored: bytes | None) -> str:
+    """What a script compares, to see that a value is still the one that was read."""
+    return "" if stored is None else hashlib.sha1(stored, usedforsecurity=False).hexdigest()
 
 
 def type_name(reply: bytes) -> str:

@@ -3,6 +3,7 @@
 import pytest
 
 import spillcache
+from tests.collections.conftest import leave_out
 from tests.remote.servers import Cluster, Server, with_own_prefix
 
 
@@ -49,3 +50,9 @@ def open_location():
     yield open_location
     for handle in handles:
         handle.close()
+
+
+@pytest.fixture
+def server_has_field_expiry(shared_server):
+    if b"hpexpire" not in shared_server.client.command_list():
+        leave_out("the expiry of fields, which needs Valkey 9.0 or Redis 7.4")

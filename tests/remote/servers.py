@@ -24,9 +24,10 @@ def free_ports(count):
         return [probe.getsockname()[1] for probe in probes]
 
 
-def with_own_prefix(url):
+def with_own_prefix(url, in_one_slot=False):
     """A URL for an empty cache on a server that other tests use."""
-    return f"{url}{'&' if '?' in url else '?'}prefix=t{uuid.uuid4().hex[:12]}"
+    name = f"t{uuid.uuid4().hex[:12]}"
+    return url + ("&" if "?" in url else "?") + "prefix=" + (f"{{{name}}}" if in_one_slot else name)
 
 
 class Server:
@@ -75,11 +76,11 @@ class Server:
     @contextlib.contextmanager
     def stopped(self):
         """Connections stay open, and nothing is answered."""
-        self.process.send_signal(signal.SIGSTOP)
+        os.kill(self.process.pid, signal.SIGSTOP)
         try:
             yield
         finally:
-            self.process.send_signal(signal.SIGCONT)
+            os.kill(self.process.pid, signal.SIGCONT)
 
     def kill_connections(self):
         for kind in ("normal", "pubsub"):

@@ -29,7 +29,7 @@ PASSING_CODES = frozenset(
 )
 REDIRECT_CODES = frozenset(("MOVED", "ASK"))
 
-_FIRST_PAUSE = 0.005
+_FIRST_PAUSE = 0.001
 _LONGEST_PAUSE = 0.1
 _LEAST_TRY = 0.05  # seconds; a write that was sent with less would end as unconfirmed for no reason
 
@@ -60,17 +60,22 @@ def cross_slot() -> CrossSlot:
 class Patience:
     """The time that one call has."""
 
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, timeout: float, longest_pause: float = _LONGEST_PAUSE) -> None:
         self.timeout = timeout
         self.deadline = time.monotonic() + timeout
         self._pause = 0.0
+        self._longest_pause = longest_pause
+
+    def left(self) -> float:
+        """The seconds until the deadline."""
+        return self.deadline - time.monotonic()
 
     def wait(self) -> bool:
         """Pause, longer each time and not at all at first. False if no time is left for a try."""
-        if self.deadline - time.monotonic() < self._pause + min(_LEAST_TRY, self.timeout / 4):
+        if self.left() < self._pause + min(_LEAST_TRY, self.timeout / 4):
             return False
         time.sleep(self._pause)
-        self._pause = min(max(2 * self._pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+        self._pause = min(max(2 * self._pause, _FIRST_PAUSE), self._longest_pause)
         return True
 
 

@@ -81,9 +81,9 @@ def test_none_is_stored_and_an_exception_is_not(cache, runs):
 
 SCRIPT = """
 import dataclasses, multiprocessing, sys
-from spillcache import Cache
+import spillcache
 
-cache = Cache(sys.argv[1])
+cache = spillcache.open(sys.argv[1])
 
 @dataclasses.dataclass
 class Point:
@@ -391,16 +391,15 @@ def test_invalidate_and_cache_clear_reach_only_their_own(cache):
     assert cache.delete_tagged("shared") == 1
 
 
-def test_expire_and_unless(open_cache, clock, runs):
-    @open_cache(clock=clock).memoize(expire=5, unless=lambda result: result < 0)
+def test_expire_and_unless(cache, runs):
+    @cache.memoize(expire=50, unless=lambda result: result < 0)
     def f(x):
         runs.append(x)
         return x
 
     assert [f(1), f(1), f(-1), f(-1)] == [1, 1, -1, -1]
-    clock.advance(5)
-    f(1)
-    assert runs == [1, -1, -1, 1]
+    assert runs == [1, -1, -1]
+    assert [cache.ttl(key) for key in cache] == [pytest.approx(45, abs=5)]
 
 
 def square(x: int, *, unit: str = "") -> int:
