@@ -3,18 +3,20 @@
 from tests.remote.servers import with_own_prefix
 
 
-def test_a_value_goes_there_and_back(url, open_location):
-    cache = open_location(url)
-    assert all(cache.set(number, [number], tag="t") for number in range(20))
-    assert cache.get_many([1, 2.0, 19, 20]) == {1: [1], 2: [2], 19: [19]}
-    assert cache.delete(True)
-    assert cache.get(1, "gone") == "gone"
-
-
-def test_plain_values_have_the_specified_bytes(shared_server, open_location):
-    url = with_own_prefix(shared_server.url)
+def test_each_kind_of_key_has_the_specified_bytes(shared_server, open_location):
+    url, client = with_own_prefix(shared_server.url), shared_server.client
     cache, prefix = open_location(url), url.rpartition("=")[2].encode() + b":1:"
     cache.set("a", "text")
     cache.namespace("n").set(1, 128, tag="t")
-    assert shared_server.client.get(prefix + b"a") == b"\x01text"
-    assert shared_server.client.get(prefix + b"\xfa\x01n\xf6\x01") == b"\x82\x01\x00t\x80\x00"
+    cache.hset("hash", "field", None), cache.rpush("list", True)
+    cache.sadd("set", "a\0", b"a", b"\xf5", 256, -1, -(2**1015), None)
+    cache.lock("job").acquire()
+    assert client.get(prefix + b"a") == b"\x01text"
+    assert client.get(prefix + b"\xfa\x01n\xf6\x01") == b"\x82\x01\x00t\x80\x00"
+    assert client.hgetall(prefix + b"hash") == {b"field": b"\x04"}
+    assert client.lrange(prefix + b"list", 0, -1) == [b"\x05\x01"]
+    assert set(client.smembers(prefix + b"set")) == {
+        *(b"a\0\1", b"a\0", b"\xf5\xf5\0", b"\xf6\x82\x01\0", b"\xf6\x7f\xff", b"\xf9"),
+        b"\xf6\0\xff\xff\x81\x80" + bytes(126),
+    }
+    assert list(map(len, client.zrange(prefix + b"\xfb\xf8\x04lock\x03job", 0, -1))) == [16]

@@ -1,15 +1,17 @@
 """What the option `near` adds to `RemoteCache`."""
 
 from collections.abc import Hashable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from spillcache.core.base import PathLike, directory_path
 from spillcache.encodings.errors import SettingError
 from spillcache.recipes.runners import Expire
 from spillcache.remote.base import RemoteBase, Source
-from spillcache.remote.near.copies import Copies, NearStatus
 from spillcache.settings import split
 from spillcache.tiers.remote.address import parse_url
+
+if TYPE_CHECKING:
+    from spillcache.remote.near.copies import Copies, NearStatus
 
 _GUARDS = ("lock", "semaphore")  # Single flight takes leases too, and needs no newer reads.
 
@@ -25,7 +27,7 @@ def near_path(near: object) -> str | None:
 class NearCalls(RemoteBase):
     """With `near`, plain reads are answered from copies in that directory where they may be."""
 
-    _copies: Copies | None = None
+    _copies: "Copies | None" = None
 
     def __init__(self, url: str, *, near: PathLike | None = None, **settings: Any) -> None:
         address = parse_url(url)
@@ -38,6 +40,8 @@ class NearCalls(RemoteBase):
     def _keep_near(self, near: str | None) -> None:
         self._near = near
         if near is not None:
+            from spillcache.remote.near.copies import Copies  # the class itself needs no client
+
             copies = Copies(near, self._servers.address, self._named, self._options.timeout)
             self._source = self._copies = copies
 
@@ -48,7 +52,7 @@ class NearCalls(RemoteBase):
         super().__setstate__(state[0])
         self._keep_near(state[1])
 
-    def near_status(self) -> NearStatus | None:
+    def near_status(self) -> "NearStatus | None":
         """Whether copies are being served, and how often they were. None without `near`."""
         return self._copies.status() if self._copies else None
 
