@@ -235,4 +235,4 @@ class RemoteKeyspace(RemoteBase):
 
 def _fixed_start(match: str | bytes | None) -> bytes:
     """How every encoded key that a pattern selects begins."""
-    return b"" if match is None else re.split(rb"[[*?]", encode_key(match[:256]), maxsplit=1)[0]
+    return b"" if match is None else re.split(rb"[*?\[]", encode_key(match[:256]), maxsplit=1)[0]
