@@ -11,6 +11,7 @@ from spillcache.encodings.tagging import MAX_TAG_SIZE
 
 VERSION = 1
 TAGGED = 0x80
+NO_KIND = 31  # the highest kind of value, which no release gives a meaning
 MAX_VALUE_SIZE = 512 << 20  # the servers' default proto-max-bulk-len
 
 MAX_HEAD_SIZE = 3 + MAX_TAG_SIZE
@@ -20,7 +21,6 @@ _TAG_START = 3
 _BYTES, _INT = b"\xf5", b"\xf6"  # as in keys.pyx
 _ESCAPED_ZERO = b"\0\1"
 _LONGEST_SHORT_INT = 126
-_NO_KIND = 31  # which no release gives a meaning
 
 
 def key_prefix(name: str) -> bytes:
@@ -46,15 +46,18 @@ def pack_value(kind: int, payload: bytes, tag: bytes | None = None) -> bytes:
 
 def unpack_value(stored: bytes) -> tuple[int, bytes]:
     """The kind and the payload. Bytes that are no value get a kind that the codec refuses."""
-    if stored and stored[0] < TAGGED:
+    if stored and stored[0] < NO_KIND:
         return stored[0], stored[1:]
     start = _payload_start(stored)
-    return (stored[0] - TAGGED, stored[start:]) if start <= len(stored) else (_NO_KIND, b"")
+    if start <= min(len(stored), MAX_HEAD_SIZE) and 0 <= stored[0] - TAGGED < NO_KIND:
+        return stored[0] - TAGGED, stored[start:]
+    return NO_KIND, b""
 
 
 def tag_of(stored: bytes) -> bytes | None:
     """The encoded tag, from a value or from enough of its start."""
-    return stored[_TAG_START : _payload_start(stored)] if stored and stored[0] & TAGGED else None
+    is_tagged = stored and stored[0] & TAGGED and _payload_start(stored) <= MAX_HEAD_SIZE
+    return stored[_TAG_START : _payload_start(stored)] if is_tagged else None
 
 
 def pack_name(name: bytes) -> bytes:

@@ -37,10 +37,10 @@ def relocate(options: Namespace) -> None:
             target = Cache(options.target, timeout=options.timeout, **settings)
             store, limits = partial(target._write, put_all), batch_limits(target.settings)
         stack.enter_context(target)
-        evictions = target.stats().evictions
+        evictions = _evictions(target)
         copied = _copy(_batches(keys, *limits), store, total)
         target.sync()
-        evictions = target.stats().evictions - evictions
+        evictions = _evictions(target) - evictions
     if options.json:
         return output.print_json({"total": total, "copied": copied, "evicted": evictions})
     output.line(f"Copied {copied:,} of {output.counted(total, 'key')} to {target.directory}.")
@@ -49,6 +49,11 @@ def relocate(options: Namespace) -> None:
     if evictions:
         output.line(f"  {evictions:,} were evicted by the limits")
     return None
+
+
+def _evictions(target: Cache) -> int:
+    """A server's count is of all its clients' keys, and its user may not be allowed to ask."""
+    return 0 if isinstance(target, RemoteCache) else target.stats().evictions
 
 
 def _source(options: Namespace, stack: ExitStack) -> tuple[int, Keys]:

@@ -12,6 +12,7 @@ from spillcache.remote.keyspace import Whole
 from spillcache.remote.views import in_pairs, name_in, rows_in
 from spillcache.tiers.remote.requests import Argument, Script
 from spillcache.tools.contents import Batch, Content
+from spillcache.tools.names import name_of
 
 _COMMANDS = {"value": "SET", "hash": "HSET", "set": "SADD", "zset": "ZADD", "list": "RPUSH"}
 
@@ -33,7 +34,7 @@ expire(key, ARGV[2])
 
 def read(cache: RemoteCache) -> tuple[int, Iterator[tuple[bytes, Content]]]:
     """How many keys there are, in all namespaces, and each that is still there at its turn."""
-    keys = [key for batch in cache._batches(b"", PROTECTED_MARK) for key in batch]
+    keys = [key for batch in cache._batches(b"", PROTECTED_MARK) for key in batch if name_of(key)]
     wholes = cache._wholes(keys, with_field_lives=True)
     return len(keys), ((whole.key, _content(whole)) for whole in wholes)
 

@@ -130,7 +130,7 @@ def test_a_namespace_has_collections_of_its_own(cache, kind):
 
 
 def test_hgetdel_returns_what_it_removes(cache):
-    cache.hsetex("hash", mapping={"a": 1, "b": 2}, ex=5)
+    cache.hset("hash", mapping={"a": 1, "b": 2})
     assert cache.hgetdel("hash", "a", "z", "b") == [1, None, 2] and "hash" not in cache
 
 

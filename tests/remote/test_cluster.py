@@ -1,5 +1,6 @@
 """What only a cluster has: slots, their moving, and nodes that fail alone."""
 
+import contextlib
 import threading
 import time
 
@@ -7,7 +8,8 @@ import pytest
 
 from spillcache import Conflict, CrossSlot, Unavailable
 from spillcache.tiers.remote.servers import slot_of
-from tests.remote.servers import HOST, Cluster, with_own_prefix
+from tests.remote.servers import HOST, Cluster, Server, with_own_prefix
+from tests.waiting import eventually
 
 
 @pytest.fixture
@@ -113,16 +115,32 @@ def test_any_node_that_is_up_will_do_to_start_from(shared_cluster, own_server, o
     assert open_location(with_own_prefix(url)).incr("count") == 1
 
 
-def test_a_lost_node_fails_only_its_own_keys_until_it_is_back(tmp_path, open_location):
-    with Cluster(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as cluster:
+def test_a_lost_node_fails_only_its_own_keys_until_its_replica_takes_over(tmp_path, open_location):
+    options = "--repl-diskless-sync-delay", "0"
+    with (
+        Cluster(tmp_path, *options) as cluster,
+        Server(tmp_path / "replica", *Cluster.OPTIONS, *options) as replica,
+    ):
         cache, node = open_location(cluster.url, timeout=0.3), cluster.nodes[0]
-        lost = next(it for it in "abcdef" if cluster.owner(slot_of(it.encode())) is node)
-        kept = next(it for it in "abcdef" if cluster.owner(slot_of(it.encode())) is not node)
-        lost, kept = f"{{{lost}}}", f"{{{kept}}}"
-        cache.incr(lost), cache.incr(kept)
+        name = node.client.execute_command("CLUSTER", "MYID")
+        for each in cluster.nodes:
+            each.client.execute_command("CLUSTER", "MEET", HOST, replica.port, replica.spare_port)
+        eventually(lambda: name in replica.client.execute_command("CLUSTER", "NODES"))
+        replica.client.execute_command("CLUSTER", "REPLICATE", name)
+        lost, kept = "{b}", "{a}"
+        assert cluster.owner(slot_of(b"b")) is node is not cluster.owner(slot_of(b"a"))
+        patient = open_location(cluster.url, timeout=30)
+        patient.incr(lost), patient.incr(kept)
+        eventually(replica.client.dbsize)
         node.kill()
         with pytest.raises(Unavailable, match="changed nothing"):
             cache.incr(lost)
-        assert cache.incr(kept) == 2
-        node.start()
-        assert open_location(cluster.url, timeout=30).incr(lost) == 2
+        assert patient.incr(kept) == 2
+        replica.client.execute_command("CLUSTER", "FAILOVER", "TAKEOVER")
+
+        def is_back():
+            with contextlib.suppress(Unavailable):
+                return cache.get(lost)
+
+        eventually(is_back)
+        assert patient.incr(lost) == 2 and len(patient) == 2

@@ -233,6 +233,15 @@ def test_a_full_server_refuses_writes_whole_and_allows_deletes(own_server, open_
     assert own_server.client.dbsize() == 0
 
 
+def test_a_server_with_too_many_clients_is_waited_for(own_server, open_location):
+    cache = open_location(own_server.url)
+    cache["key"] = 1
+    cache.close()
+    own_server.client.config_set("maxclients", 1)
+    threading.Timer(0.1, own_server.client.config_set, ("maxclients", 100)).start()
+    assert cache["key"] == 1
+
+
 def test_a_replica_is_waited_for_until_it_is_promoted(own_server, open_location):
     own_server.client.execute_command("REPLICAOF", HOST, own_server.port)  # which never syncs
     with fails_within(0.2, Unavailable):

@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import pytest
 
+from spillcache import Cache
 from spillcache.integrity import check
 from tests.collections.samples import one_of_each
 from tests.remote.servers import HOST
@@ -70,3 +71,10 @@ def test_no_failure_shows_the_password_or_makes_a_directory(run, path, own_serve
         error = run(*arguments, status=2).error
         assert error and "hunter2" not in error
     assert not path.exists()
+
+
+def test_what_another_program_wrote_does_not_damage_the_directory(run, path, own_server):
+    own_server.client.mset({"spillcache:1:a": b"@ as a kind", b"spillcache:1:\xf7": b"\0"})
+    assert run("migrate", own_server.url, path, "--json").json["total"] == 1
+    with Cache(path) as cache:
+        assert cache.get("a") is None and check(cache) == []

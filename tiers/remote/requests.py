@@ -44,5 +44,6 @@ class Refusal(Exception):
 
     @property
     def code(self) -> str:
-        """The reply's first word."""
-        return str(self).partition(" ")[0]
+        """The reply's first word. A server with too many clients has none for that, and is BUSY."""
+        text = str(self)
+        return "BUSY" if text.startswith("ERR max number of clients") else text.partition(" ")[0]

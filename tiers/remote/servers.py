@@ -139,7 +139,7 @@ class Servers:
                 return _owners_in(reply, node)
             if reply.code == "NOAUTH":
                 raise self.error_for(reply, node)
-            if reply.code not in PASSING_CODES and "max number" not in str(reply):
+            if reply.code not in PASSING_CODES:
                 return [node]
             failure = str(reply)
         raise LinkLost(failure)
