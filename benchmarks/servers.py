@@ -3,6 +3,7 @@
 import os
 import pwd
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -60,7 +61,8 @@ def spillcache(directory: Path, workers: int) -> AbstractContextManager[Server]:
     """`spillcache serve`, on a cache with the default settings."""
     port = _free_port()
     command = [sys.executable, "-m", "spillcache", "serve", "cache", "--port", str(port)]
-    return _running([*command, "--workers", str(workers)], port, directory)
+    # If it were killed, its workers would still be writing when the directory is removed.
+    return _running([*command, "--workers", str(workers)], port, directory, signal.SIGTERM)
 
 
 def memcached(directory: Path, *tuning: str) -> AbstractContextManager[Server]:
@@ -74,7 +76,9 @@ def memcached(directory: Path, *tuning: str) -> AbstractContextManager[Server]:
 
 
 @contextmanager
-def _running(command: list[str], port: int, directory: Path) -> Iterator[Server]:
+def _running(
+    command: list[str], port: int, directory: Path, stop: int = signal.SIGKILL
+) -> Iterator[Server]:
     directory.mkdir(parents=True, exist_ok=True)
     log_path = directory / "server.log"
     with (
@@ -89,7 +93,7 @@ def _running(command: list[str], port: int, directory: Path) -> Iterator[Server]
                 time.sleep(0.02)
             yield Server(process.pid, port)
         finally:
-            process.kill()  # It holds nothing worth an orderly shutdown.
+            process.send_signal(stop)
 
 
 def _free_port() -> int:

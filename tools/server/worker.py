@@ -47,10 +47,8 @@ async def _listen(listener: socket.socket, accept: Callable[[], Any]) -> asyncio
     loop = asyncio.get_running_loop()
     if listener.family != socket.AF_UNIX:
         return await loop.create_server(accept, sock=listener, backlog=BACKLOG)
-    # These loops would remove the path when one worker ends.
-    named: dict[str, Any] = (
-        {"cleanup_socket": False} if HAS_UVLOOP or sys.version_info >= (3, 13) else {}
-    )
+    # From this version on, either loop would remove the path when one worker ends.
+    named: dict[str, Any] = {"cleanup_socket": False} if sys.version_info >= (3, 13) else {}
     return await loop.create_unix_server(accept, sock=listener, backlog=BACKLOG, **named)
 
 
