@@ -4,6 +4,7 @@ import os
 import runpy
 import shutil
 import sys
+import warnings
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -89,6 +90,7 @@ if __name__ == "__main__":  # Cython's worker processes may import this file
         runpy.run_path("cache/platforms.py")
     except ImportError as refusal:
         sys.exit(f"error: {refusal}")
+    warnings.filterwarnings("ignore", "Editable installation")  # that build/ must be kept
     setup(
         package_dir=FOLDERS,
         packages=sorted({name.rpartition(".")[0] for name in modules(".py")}),

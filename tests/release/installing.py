@@ -47,6 +47,9 @@ class Environment:
         self.run(self.python, SMOKE, *checks)
         print(f"  {requirement}: {', '.join(checks)}", flush=True)
 
+    def use_last_commit(self, *options):
+        self.use(f"git+{ROOT.as_uri()}", ["core", *EXTRAS], *options, *chain(*EXTRAS.values()))
+
     def check_types(self):
         (self.scratch / "program.py").write_text(PROGRAM)
         mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", self.python]
@@ -90,8 +93,7 @@ def check(python, scratch, sdist, git_options):
     environment.check_types()
     for extra in EXTRAS:
         Environment(python, scratch).use(f"{wheel}[{extra}]", [extra])
-    from_git = f"spillcache[{','.join(EXTRAS)}] @ git+{ROOT.as_uri()}"
-    Environment(python, scratch).use(from_git, ["core", *EXTRAS], *git_options)
+    Environment(python, scratch).use_last_commit(*git_options)
 
 
 def main(pythons):
