@@ -8,17 +8,12 @@ from spillcache.core.base import Base
 from spillcache.core.caller import Caller
 from spillcache.core.engine import Engine
 from spillcache.core.transaction import Transaction
+from spillcache.encodings import namespaces
 from spillcache.encodings.entry import Entry
-from spillcache.encodings.errors import UnsupportedType, ValueTooLarge
-from spillcache.encodings.keys import encode_key
+from spillcache.encodings.errors import UnsupportedType
+from spillcache.encodings.keys import NAMESPACE_MARK, PROTECTED_MARK, encode_key
 from spillcache.tiers.interruptions import Detached
 
-NAMESPACE = b"\xfa"
-PROTECTED = b"\xfb"
-"""These two start keys as encodings/prefixes.pxd says."""
-
-_MAX_NAME_SIZE = 255
-_MAX_PREFIX_SIZE = 4096
 _BUCKETS_AT_ONCE = 64
 _SHARE_AT_ONCE = 16  # of ram_limit, in removals: one call may journal as little as a sixth
 _RECORD_HEAD_SIZE = 16  # at most, before the key of a removal
@@ -48,14 +43,7 @@ class Grouping(Base):
 
         Its `clear`, `len` and iteration cover only its keys, and take a pass over the whole index.
         """
-        encoded = encode_key(name)
-        prefix = self._prefix + NAMESPACE + bytes([len(encoded) % 256]) + encoded
-        if len(encoded) > _MAX_NAME_SIZE or len(prefix) > _MAX_PREFIX_SIZE:
-            raise ValueTooLarge(
-                f"a namespace's name may take {_MAX_NAME_SIZE} bytes, and nested ones "
-                f"{_MAX_PREFIX_SIZE:,} together; shorten it"
-            )
-        return self._view(prefix)
+        return self._view(namespaces.nested(self._prefix, name))
 
     def delete_tagged(self, tag: Hashable) -> int:
         """Remove the keys that have `tag`, a few at a time. Returns how many."""
@@ -69,7 +57,7 @@ class Grouping(Base):
         """Remove this view's keys with `tag`; or with None all, those of inner namespaces too."""
         most_bytes = self._writable_store().settings().ram_limit // _SHARE_AT_ONCE
         size = len(self._prefix)
-        first_foreign = PROTECTED if tag is None else NAMESPACE
+        first_foreign = PROTECTED_MARK if tag is None else NAMESPACE_MARK
         removed = 0
         for found in self._entries(tag):
             if keys := [key for key, _ in found if key[size : size + 1] < first_foreign]:

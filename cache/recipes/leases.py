@@ -12,9 +12,10 @@ from collections.abc import Hashable
 from struct import Struct
 from typing import cast
 
-from spillcache.calls.grouping import PROTECTED, Grouping
+from spillcache.calls.grouping import Grouping
 from spillcache.core.transaction import Reading, Transaction
 from spillcache.encodings.entry import new_entry
+from spillcache.encodings.keys import PROTECTED_MARK
 from spillcache.encodings.values import Kind
 from spillcache.recipes.runners import Expire
 from spillcache.tiers.directory import Directory
@@ -34,7 +35,7 @@ class Leases(Grouping):
     """Each call reads first, so that those who wait do not hold up writers."""
 
     def _lease_key(self, name: Hashable) -> bytes:
-        return PROTECTED + self._key(name)
+        return PROTECTED_MARK + self._key(name)
 
     def _lease_id(self, name: Hashable) -> Hashable:
         """Equal for the handles of this process that mean the same lease."""
