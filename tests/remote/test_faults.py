@@ -20,6 +20,7 @@ from spillcache import (
     Unavailable,
     Unconfirmed,
 )
+from spillcache.recipes import flight
 from tests.kills.processes import Child
 from tests.remote.proxy import Proxy
 from tests.remote.servers import HOST, Server, with_own_prefix
@@ -205,6 +206,14 @@ def test_a_transaction_leaves_only_keys_that_expire_if_its_process_dies(own_serv
     with cache.transact():
         cache.rpush("list", 2)
     assert {key for key in client.keys("*") if len(key) > 30} == left
+
+
+def test_a_waiter_takes_over_when_a_dead_computers_lease_runs_out(url, open_location, monkeypatch):
+    monkeypatch.setattr(flight, "LEASE_SECONDS", 0.3)
+    cache = open_location(url)
+    with Child(cache.get_or_set, "key", lambda: cache.set("started", 1) and time.sleep(60)):
+        eventually(lambda: "started" in cache)
+    assert cache.get_or_set("key", lambda: "mine") == "mine"
 
 
 def test_a_transaction_whose_draft_is_evicted_changes_nothing(own_server, open_location):

@@ -7,7 +7,8 @@ import pytest
 from spillcache import Cache
 from spillcache.integrity import check
 from tests.collections.samples import one_of_each
-from tests.remote.servers import HOST
+from tests.remote.servers import HOST, with_own_prefix
+from tests.tools.test_habits import on_terminal
 
 SIGNING = {"allow_pickle": True, "secret": "secret"}
 
@@ -46,6 +47,12 @@ def test_fields_keep_their_expiry(run, path, open_cache, url, open_location, tmp
     open_location(url)["hash"] = "replaced"
     run("migrate", path, url), run("migrate", url, tmp_path / "back")
     assert open_cache("back").httl("hash", "brief", "lasting") == [pytest.approx(90, abs=10), -1]
+
+
+def test_a_terminal_sees_the_progress(path, open_cache, shared_server):
+    open_cache()["key"] = 1
+    shown = on_terminal("migrate", path, with_own_prefix(shared_server.url))
+    assert b"Copying" in shown and b"100%" in shown
 
 
 def test_a_full_server_ends_it_with_how_far_it_came(run, path, open_cache, own_server):
