@@ -12,6 +12,7 @@ What a call that fails leaves behind is reached by no cookie, and expires.
 """
 
 import errno
+import math
 import os
 import re
 from collections.abc import Hashable, Iterator, Sequence
@@ -29,6 +30,7 @@ from spillcache.web import session_scripts as scripts
 from spillcache.web.evictions import EvictionWatch
 from spillcache.web.session_backend import Change, Record, Safety, is_worth_renewing
 
+_WAIT_SHARE = 0.7  # of timeout; a server ends a WAIT up to 100 ms late
 _LONGEST_MS = 10**14  # over 3,000 years, and exact in Lua's numbers
 
 
@@ -68,7 +70,7 @@ class RemoteSessions:
         if not (is_durable and (replicas or fsync)):
             return cache._servers.execute(sent, timeout)
         wait = ("WAITAOF", 1, replicas) if fsync else ("WAIT", replicas)
-        sent = sent._replace(then=(*wait, max(round(timeout * 900), 1)))
+        sent = sent._replace(then=(*wait, math.ceil(timeout * _WAIT_SHARE * 1000)))
         reply, reached = cache._servers.execute(sent, timeout)
         if isinstance(reached, Refusal):
             raise SettingError(
@@ -78,7 +80,7 @@ class RemoteSessions:
         if not synced or copied < replicas:
             raise Unconfirmed(
                 errno.ETIMEDOUT,
-                f"the session has ended on the primary, but within timeout that reached {copied} "
+                f"the primary has changed the session, but in time that reached {copied} "
                 f"of {replicas} replicas{'' if synced else ', and not its disk'}",
             )
         return reply

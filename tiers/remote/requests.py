@@ -34,6 +34,7 @@ class Request(NamedTuple):
         """What is sent. A script goes by its digest, unless the server may lack it."""
         head = self.command
         if isinstance(head, Script):
+            with_source |= bool(self.then)  # which would hold up the news that the server lacks it
             call = ("EVAL", head.source) if with_source else ("EVALSHA", head.sha)
             head = (*call, len(self.keys))
         return (*head, *self.keys, *self.arguments)

@@ -66,6 +66,7 @@ class _Local:
         self.stop = weakref.finalize(self, self.listener.stop)
         self.copies = self.root._view(b"", self.root._caller.with_timeout(_LOCAL_PATIENCE))
         self.inline = self.root._view(b"", self.root._caller.impatient())
+        self.inline._follow(self.root)
 
 
 class Copies(Source):
@@ -117,6 +118,7 @@ class Copies(Source):
         try:
             copy = (local.inline if cache._caller.is_impatient else local.copies).get(key)
         except SpillcacheError:
+            local.inline._follow(local.copies)  # It may not attach by itself, as after a fork.
             return None
         return local.board.value_of(key, copy, since_us)
 
@@ -138,10 +140,12 @@ class Copies(Source):
         cache._caller.may_block()
         self._misses += len(keys)
         local = self.open()
-        local.listener.start_if_vacant()
         stamps = {key: local.board.stamp(key) for key in keys}
         groups = cache._in_slots(keys)
         replies = cache._send_each("value", [request(_FETCH, group) for group in groups])
+        # Not before: gevent imports its loop and resolver at the first connection, and two native
+        # threads that do so together deadlock.
+        local.listener.start_if_vacant()
         found = [it for pair in zip(groups, replies, strict=True) for it in zip(*pair, strict=True)]
         with suppress(SpillcacheError):
             for key, reply in found:
@@ -149,7 +153,6 @@ class Copies(Source):
                     stored, ttl_ms = reply
                     expire = None if ttl_ms < 0 else ttl_ms / 1000  # only to give the space back
                     local.copies.set(key, seal(stamp, stored, ttl_ms), expire)
-        local.inline._follow(local.copies)
         return {key: reply and reply[0] for key, reply in found}
 
     @contextmanager

@@ -50,7 +50,11 @@ class Listener:
         """In a forked child. Its copies of the sockets would have a server push to nobody."""
         term, self._term = self._term, None
         if term:
-            term.tracking.close()
+            # Not by closing them, which gevent leaves to the loop of a thread that is gone.
+            with open(os.devnull, "rb") as nothing:
+                for fd in term.tracking.descriptors():
+                    if fd >= 0:
+                        os.dup2(nothing.fileno(), fd, inheritable=False)
 
 
 class _Term:

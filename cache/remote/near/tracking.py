@@ -54,11 +54,11 @@ class Watch:
     def __init__(self, address: Address, node: Node, void: Void) -> None:
         self._address, self._node, self._void = address, node, void
         self._prefix = wire.key_prefix(address.prefix)
-        self._links: list[Link] = []
+        self.links: list[Link] = []
 
     def _link(self) -> Link:
-        self._links.append(Link(self._address, self._node, _deadline()))
-        return self._links[-1]
+        self.links.append(Link(self._address, self._node, _deadline()))
+        return self.links[-1]
 
     def open(self) -> None:
         self.messages, self._questions = self._link(), self._link()
@@ -115,7 +115,7 @@ class Watch:
         return self._node[0] if host in ("", "?") else host, port or node[b"port"]
 
     def close(self) -> None:
-        for link in self._links:
+        for link in self.links:
             link.close()
 
 
@@ -169,6 +169,11 @@ class Tracking:
             while (left := deadline - time.monotonic()) > 0:
                 for ready, _ in selector.select(left):
                     ready.data.drain(deadline)
+
+    def descriptors(self) -> list[int]:
+        """Those of the open links."""
+        links = (link for watch in self._watches.values() for link in watch.links)
+        return [link.fileno() for link in links if link.is_open]
 
     def close(self) -> None:
         watches, self._watches, self._views = self._watches, {}, {}
