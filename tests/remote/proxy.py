@@ -1,20 +1,67 @@
-"""A relay on loopback, between a handle and a test's own server, that can lose replies."""
+"""A relay on loopback, in front of a test's own server, that can hold back or lose traffic."""
 
-import contextlib
-import select
 import socket
 import threading
+from contextlib import contextmanager, suppress
 
 from tests.remote.servers import HOST
 
 
 class Proxy:
+    """Traffic is "requests", "replies", or "messages": all that comes to a subscriber."""
+
     def __init__(self, port):
-        self._port = port
+        self._target = port
         self._listener = socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
         self.url = f"valkey://{HOST}:{self.port}"
-        self._marks = []
+        self._marks, self._doomed = [], set()
+        self._sockets, self._subscribers, self._holds = [], set(), []
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client = self._listener.accept()[0]
+                self._sockets.append(client)
+                try:
+                    server = socket.create_connection((HOST, self._target))
+                except OSError:
+                    client.close()
+                    continue
+                self._sockets.append(server)
+                for ends in (client, server, True), (server, client, False):
+                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _pump(self, source, target, is_request):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                if target in self._doomed:
+                    break
+                if is_request and self._marks and self._marks[0] in data:
+                    self._marks.pop(0)
+                    self._doomed.add(source)
+                if is_request and b"SUBSCRIBE" in data:
+                    self._subscribers.add(source)
+                traffic = "messages" if target in self._subscribers else "replies"
+                for held, part, caught, released in list(self._holds):
+                    if held == ("requests" if is_request else traffic) and part in data:
+                        caught.set()
+                        released.wait()
+                target.sendall(data)
+        _shut(target, socket.SHUT_WR)
+
+    @contextmanager
+    def holding(self, traffic, containing=b""):
+        """Hold back until the block ends. Yields an event, set once something has been caught."""
+        hold = traffic, containing, threading.Event(), threading.Event()
+        self._holds.append(hold)
+        try:
+            yield hold[2]
+        finally:
+            self._holds.remove(hold)
+            hold[3].set()
 
     def lose_reply_to(self, mark):
         """Let the next request with `mark` through, and close its connection when that replies."""
@@ -24,30 +71,19 @@ class Proxy:
     def has_lost_all(self):
         return not self._marks
 
+    def cut_subscribers(self):
+        for each in list(self._subscribers):
+            _shut(each)
+
     def __enter__(self):
-        threading.Thread(target=self._accept, daemon=True).start()
         return self
 
     def __exit__(self, *_):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
+        for each in (self._listener, *self._sockets):
+            _shut(each)
+            each.close()
 
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                client, _ = self._listener.accept()
-                threading.Thread(target=self._relay, args=(client,), daemon=True).start()
 
-    def _relay(self, client):
-        is_doomed = False
-        with contextlib.suppress(OSError), client:
-            server = socket.create_connection((HOST, self._port))
-            with server:
-                while True:
-                    source = select.select([client, server], [], [])[0][0]
-                    data = source.recv(1 << 16)
-                    if not data or (is_doomed and source is server):
-                        return
-                    if source is client and self._marks and self._marks[0] in data:
-                        is_doomed = bool(self._marks.pop(0))
-                    (server if source is client else client).sendall(data)
+def _shut(connection, how=socket.SHUT_RDWR):
+    with suppress(OSError):
+        connection.shutdown(how)

@@ -4,6 +4,8 @@ import django
 import pytest
 from django.conf import settings
 
+from tests.remote.servers import with_own_prefix
+
 if not settings.configured:
     settings.configure(
         SECRET_KEY="only for tests",
@@ -14,12 +16,20 @@ if not settings.configured:
     django.setup()
 
 
+@pytest.fixture(params=["directory", "server", "cluster"])
+def location(request, tmp_path):
+    """An empty place of each kind. The marks of tests/web/places.py choose among them."""
+    if request.param == "directory":
+        return tmp_path / "site"
+    return with_own_prefix(request.getfixturevalue(f"shared_{request.param}").url)
+
+
 @pytest.fixture
-def open_site(tmp_path):
+def open_site(location):
     """Starts a class of tests/web/sites.py, and stops it afterwards."""
     with ExitStack() as stack:
 
-        def open_site(cls, location=tmp_path / "site", **options):
+        def open_site(cls, location=location, **options):
             return stack.enter_context(cls(location, **options))
 
         yield open_site

@@ -1,7 +1,7 @@
 """Runs Django's own tests of cache backends and session engines against spillcache.
 
 A program of its own, since those tests need their settings and a database. Its arguments are
-Django's tests/ folder and an empty directory.
+Django's tests/ folder, an empty directory, and perhaps a URL that ends in a prefix.
 """
 
 import sys
@@ -20,15 +20,17 @@ BACKEND = "spillcache.web.django.SpillCache"
 CONTRIB = ("auth", "contenttypes", "sessions")
 
 
-def suites(directory):
+def suites(location_of, options):
     from cache.tests import BaseCacheTests, caches_setting_for_tests
     from sessions_tests.tests import SessionTestsMixin
 
     from spillcache.web.django.sessions import SessionStore
 
-    aliases = caches_setting_for_tests(BACKEND=BACKEND, LOCATION=f"{directory}/cache")
+    aliases = caches_setting_for_tests(
+        BACKEND=BACKEND, LOCATION=location_of("cache"), OPTIONS=options
+    )
     for name in ("cull", "zero_cull"):  # MAX_ENTRIES caps a whole directory
-        aliases[name]["LOCATION"] = f"{directory}/{name}"
+        aliases[name]["LOCATION"] = location_of(name)
 
     @override_settings(CACHES=aliases)
     class CacheTests(BaseCacheTests, TestCase):
@@ -81,7 +83,10 @@ def login_tests():
     return LoginTests
 
 
-def main(tests, directory):
+def main(tests, directory, url=None):
+    def location_of(name):
+        return f"{url}{name}" if url else f"{directory}/{name}"
+
     sys.path.insert(0, tests)
     settings.configure(
         SECRET_KEY="only for tests",
@@ -89,12 +94,13 @@ def main(tests, directory):
         DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3"}},
         DEFAULT_AUTO_FIELD="django.db.models.AutoField",
         INSTALLED_APPS=[*(f"django.contrib.{app}" for app in CONTRIB), "cache", "sessions_tests"],
-        CACHES={"default": {"BACKEND": BACKEND, "LOCATION": f"{directory}/logins"}},
+        CACHES={"default": {"BACKEND": BACKEND, "LOCATION": location_of("logins")}},
         SESSION_ENGINE="spillcache.web.django.sessions",
-        SESSION_SPILLCACHE_LOCATION=f"{directory}/sessions",
+        SESSION_SPILLCACHE_LOCATION=location_of("sessions"),
     )
     django.setup()
-    runner, cases = DiscoverRunner(verbosity=0), suites(directory)
+    options = {"near": directory} if url else {}
+    runner, cases = DiscoverRunner(verbosity=0), suites(location_of, options)
     runner.setup_test_environment()
     runner.setup_databases()
     for case in cases:

@@ -6,7 +6,8 @@ A request runs a function on the session, and returns what the function did with
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
 from http.cookies import SimpleCookie
 from typing import Any, NamedTuple
 
@@ -19,9 +20,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from spillcache import Cache
+from spillcache.locations import is_url
 from spillcache.web import asgi
 from spillcache.web.django import sessions as django_sessions
 from spillcache.web.flask import SpillSessionInterface
+from tests.web.stored import StoredOnServer
 
 IDLE_SECONDS = 1000
 
@@ -46,11 +49,31 @@ class Site(ExitStack):
 
     def __init__(self, path, /, **options):
         super().__init__()
-        self.path = path
+        self.path, self.is_remote = path, is_url(path)
+        self.slack = 5 if self.is_remote else 0
+        """The real seconds that may pass beside those of the test's clock."""
+        clock = options.pop("clock", None) if self.is_remote else options.get("clock")
         self.start(options)
-        self.cache = self.enter_context(Cache(path, clock=options.get("clock")))
-        self.stored = self.cache.namespace("sessions")
+        if not self.is_remote:
+            self.cache = self.enter_context(Cache(path, clock=clock))
+            self.stored = self.cache.namespace("sessions")
+        elif clock:
+            advance = clock.advance
+            clock.advance = lambda seconds: (advance(seconds), self.stored.age(seconds))
         self.callback(lambda: self.sessions._opener.cache()._root.close())
+
+    @cached_property
+    def stored(self):
+        return self.enter_context(closing(StoredOnServer(self.sessions.backend())))
+
+    def written(self):
+        """A count that grows with each write."""
+        if self.is_remote:
+            return self.stored.total("rdb_changes_since_last_save")
+        return self.cache.stats().bytes_written
+
+    def bytes_sent(self):
+        return self.stored.total("total_net_input_bytes") if self.is_remote else self.written()
 
     def read(self, cookie):
         return self.request(lambda session: dict(session.items()), cookie).result

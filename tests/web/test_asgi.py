@@ -10,13 +10,14 @@ from fastapi.testclient import TestClient
 from spillcache import SettingError, StorageError
 from spillcache.web.asgi import SessionMiddleware
 from tests.power.support import hooked
+from tests.web.places import in_a_directory
 from tests.web.sites import AsgiSite
 
 
 @pytest.fixture
-def client(tmp_path):
+def client(location):
     app, shared = FastAPI(), Response(headers={"Vary": "Accept"})
-    app.add_middleware(SessionMiddleware, location=tmp_path / "site")
+    app.add_middleware(SessionMiddleware, location=location)
 
     @app.get("/")
     def show(request: Request):
@@ -109,6 +110,7 @@ def test_a_login_too_late_for_a_new_id_is_not_saved(client, caplog):
     assert sum("need a new cookie" in line for line in caplog.messages) == 1
 
 
+@in_a_directory
 def test_the_loop_runs_while_a_save_waits_for_the_writer(open_site):
     site = open_site(AsgiSite, timeout=60)
     cookie, held, released = site.write(a=0), threading.Event(), threading.Event()
@@ -135,6 +137,7 @@ def test_the_loop_runs_while_a_save_waits_for_the_writer(open_site):
 
 
 @pytest.mark.parametrize("durability", ["everysec", "always"])
+@in_a_directory
 def test_the_loop_does_no_io(open_site, durability):
     site, actions = open_site(AsgiSite, durability=durability), []
     with hooked(lambda action, _: actions.append((action, threading.current_thread()))):
@@ -147,6 +150,7 @@ def test_the_loop_does_no_io(open_site, durability):
     assert [action for action, thread in actions if thread is threading.current_thread()] == []
 
 
+@in_a_directory
 def test_the_cookie_follows_the_options(open_site):
     def attributes(scheme="http", **options):
         reply = open_site(AsgiSite, **options).request(lambda it: it.update(a=1), scheme=scheme)

@@ -19,11 +19,13 @@ from django.http import HttpResponse
 from django.test import override_settings
 from django.utils.asyncio import async_unsafe
 
+from spillcache.locations import is_url
 from spillcache.tiers import system
 from spillcache.web.django import SpillCache, adelete_for_user, checks
 from spillcache.web.django.sessions import SessionStore
 from spillcache.web.session_ids import stored_key
 from tests.power.support import hooked
+from tests.web.places import in_a_directory
 from tests.web.sites import DjangoSite
 
 BACKEND = "spillcache.web.django.SpillCache"
@@ -35,12 +37,12 @@ def site(open_site, clock):
 
 
 @pytest.fixture
-def backend(tmp_path):
-    """Makes backends as Django does, on the sessions' directory."""
+def backend(location):
+    """Makes backends as Django does, at the sessions' location."""
     made = []
 
     def backend(**params):
-        made.append(SpillCache(tmp_path / "site", params))
+        made.append(SpillCache(location, params))
         return made[-1]
 
     yield backend
@@ -48,17 +50,20 @@ def backend(tmp_path):
         each.spillcache._root.close()
 
 
-def test_concurrent_aincr_loses_nothing_and_keeps_the_expiry(backend, clock):
-    cache = backend(OPTIONS={"clock": clock, "durability": "always"})  # so that threads race
+def test_concurrent_aincr_loses_nothing_and_keeps_the_expiry(backend, location, clock):
+    timing, slack = ({}, 20) if is_url(location) else ({"clock": clock}, 0)
+    cache = backend(OPTIONS={"durability": "always", **timing})  # so that threads race
 
     async def main():
         await cache.aset("n", 0, 50)
         await asyncio.gather(*(cache.aincr("n") for _ in range(100)))
 
     asyncio.run(main())
-    assert (cache.get("n"), cache.spillcache.ttl(cache.make_key("n"))) == (100, 50)
+    assert cache.get("n") == 100
+    assert 50 - slack <= cache.spillcache.ttl(cache.make_key("n")) <= 50
 
 
+@in_a_directory
 def test_every_async_call_is_answered_on_the_loop(backend):
     async def main():
         await cache.aget("opened")
@@ -98,6 +103,7 @@ def test_aset_takes_a_value_that_cannot_be_pickled_on_the_loop(backend):
     assert cache.get("rows") == [1, 2]
 
 
+@in_a_directory
 def test_a_new_backend_and_its_close_touch_no_file(backend):
     first, actions = backend(OPTIONS={"ram_limit": "8MiB"}), []
     first.set("key", 1)
@@ -109,6 +115,7 @@ def test_a_new_backend_and_its_close_touch_no_file(backend):
     assert threading.current_thread() not in actions
 
 
+@in_a_directory
 def test_there_is_no_cap_unless_max_entries_is_given(backend):
     cache = backend()
     cache.set_many({number: number for number in range(1000)})
@@ -189,6 +196,7 @@ def test_the_check_command_fails_on_a_bad_location(tmp_path, apps):
     assert ("spillcache.E001" in run.stderr) == bool(apps)
 
 
+@in_a_directory
 def test_clearsessions_removes_expired_sessions(site, clock):
     site.write(a=1)
     clock.advance(600)
@@ -203,7 +211,7 @@ def test_a_parallel_save_does_not_lengthen_a_shortened_session(site, clock):
     cookie = site.write(a=1)
     with site.slow_request(lambda session: session.update({"a": 2}), cookie):
         site.request(lambda session: session.set_expiry(10), cookie)
-    assert site.stored.ttl(stored_key(cookie)) == 10
+    assert 10 - site.slack <= site.stored.ttl(stored_key(cookie)) <= 10
     site.request(lambda session: session.set_expiry(timedelta(seconds=-1)), cookie)
     assert not list(site.stored)
 
@@ -239,6 +247,7 @@ def test_another_serializer_gets_only_what_the_secret_key_signed(site, tmp_path,
     assert not (tmp_path / "tripped").exists()
 
 
+@in_a_directory
 def test_async_session_calls_do_no_io_on_the_loop(site):
     async def main():
         session = SessionStore()

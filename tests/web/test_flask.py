@@ -20,6 +20,7 @@ from spillcache import SettingError, StorageError, UnsupportedType
 from spillcache.tiers.storage import Storage
 from spillcache.web import values
 from spillcache.web.flask import SpillCache, SpillSessionInterface
+from tests.web.places import in_a_directory
 from tests.web.sites import FlaskSite
 
 VALUES = {
@@ -75,6 +76,7 @@ def test_flashes_come_back_once_and_cost_no_sync(site, syncs):
     assert threading.current_thread() not in syncs
 
 
+@in_a_directory
 def test_removing_any_other_key_is_synced(site, syncs):
     cookie = site.write(username="ada", theme="dark")
     site.request(lambda session: session.pop("username"), cookie)
@@ -164,8 +166,8 @@ def test_timeout_zero_is_never_and_none_is_the_default(tmp_path, clock):
     assert cache.get_many("never", "default") == [1, None]
 
 
-def test_set_many_returns_the_keys_that_were_stored(tmp_path):
-    cache = SpillCache(tmp_path)
+def test_set_many_returns_the_keys_that_were_stored(location):
+    cache = SpillCache(location)
     assert cache.set_many({"a": 1, "bad": object(), **VALUES}) == ["a", *VALUES]
     assert repr(cache.get_dict(*VALUES)) == repr(VALUES)
     assert cache.delete_many("a", "bad") == ["a", "bad"]
@@ -174,8 +176,8 @@ def test_set_many_returns_the_keys_that_were_stored(tmp_path):
         cache.set("bad", object())
 
 
-def test_inc_is_atomic(tmp_path):
-    cache = SpillCache(tmp_path)
+def test_inc_is_atomic(location):
+    cache = SpillCache(location)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: cache.inc("n", 2), range(200)))
     assert cache.dec("n") == 399
@@ -196,13 +198,13 @@ def caching_app(path, **config):
     return app, cache
 
 
-def test_flask_caching_caches_responses_under_the_secret_key(tmp_path):
-    app, cache = caching_app(tmp_path, SECRET_KEY="one", CACHE_OPTIONS={"ram_limit": "8MiB"})
+def test_flask_caching_caches_responses_under_the_secret_key(location):
+    app, cache = caching_app(location, SECRET_KEY="one", CACHE_OPTIONS={"ram_limit": "8MiB"})
     assert [app.test_client().get("/").json for _ in range(3)] == [1, 1, 1]
     assert cache.cache._cache.settings.ram_limit == 8 << 20
-    assert caching_app(tmp_path, SECRET_KEY="two", SECRET_KEY_FALLBACKS=["one"])[1].has("view//")
-    assert not caching_app(tmp_path, SECRET_KEY="two")[1].has("view//")
-    assert not caching_app(tmp_path)[1].has("view//")
+    assert caching_app(location, SECRET_KEY="two", SECRET_KEY_FALLBACKS=["one"])[1].has("view//")
+    assert not caching_app(location, SECRET_KEY="two")[1].has("view//")
+    assert not caching_app(location)[1].has("view//")
 
 
 def test_flask_caching_memoizes_and_its_clear_spares_others(site):

@@ -12,6 +12,7 @@ from spillcache.web.session_ids import stored_key
 from spillcache.web.session_store import Sessions
 from tests.power.disk import Disk
 from tests.power.support import hooked, lay_out, repeatable
+from tests.web.places import in_a_directory
 from tests.web.sites import IDLE_SECONDS, AsgiSite, DjangoSite, FlaskSite
 
 
@@ -71,9 +72,10 @@ def test_a_value_that_only_changes_its_type_is_saved(site):
 
 def test_a_save_writes_only_what_changed(site):
     cookie = site.write(big=["x" * 50_000], count=0)
-    before = site.cache.stats().bytes_written
+    site.write(cookie, count=2)  # A server is sent each script once.
+    before = site.bytes_sent()
     site.write(cookie, count=1)
-    assert 0 < site.cache.stats().bytes_written - before < 2000
+    assert 0 < site.bytes_sent() - before < 2000
 
 
 def test_removing_the_last_key_spares_a_parallel_requests_key(site):
@@ -133,14 +135,15 @@ def test_login_moves_the_session_to_a_new_id(site):
 def test_requests_that_leave_the_session_alone_store_nothing(site):
     site.slide()
     site.sessions.backend()  # Opening writes the settings.
-    before = site.cache.stats().bytes_written
-    for number in range(1000):
+    before = site.written()
+    for number in range(30 if site.is_remote else 1000):
         view = (lambda session: session.get("a")) if number % 2 else (lambda session: None)
         assert site.request(view, "0" * 40 if number % 3 else None).cookie in (None, "")
-    assert site.cache.stats().bytes_written == before
+    assert site.written() == before
     assert not list(site.stored)
 
 
+@in_a_directory
 def test_a_store_that_times_out_is_an_error_and_no_logout(start):
     site = start(timeout=0.05)
     cookie = site.log_in("7")
@@ -152,6 +155,7 @@ def test_a_store_that_times_out_is_an_error_and_no_logout(start):
     assert site.read(cookie) == {site.user_key: "7"}
 
 
+@in_a_directory
 def test_a_load_that_times_out_is_an_error_and_no_logout(site, monkeypatch):
     def time_out(*_):
         raise Timeout("stopped")
@@ -187,10 +191,11 @@ def test_an_idle_session_expires_and_a_used_one_lives_on(start, clock):
 def test_each_save_restarts_the_idle_time(start, clock):
     site = start(clock=clock)
     cookie = site.log_in("7")
-    for step in [10] * 30 + [IDLE_SECONDS - 1] * 2:
+    for step in [10] * 30 + [IDLE_SECONDS - 1 - site.slack] * 2:
         clock.advance(step)
         site.write(cookie, at=clock())
-        assert site.stored.ttl(stored_key(cookie)) == IDLE_SECONDS
+        left = site.stored.ttl(stored_key(cookie))
+        assert IDLE_SECONDS - site.slack <= left <= IDLE_SECONDS
         assert site.stored.ttl(("user", "7")) >= IDLE_SECONDS
     assert site.user(cookie) == "7"
 
@@ -215,9 +220,10 @@ def test_a_bad_lifetime_is_refused_by_name(tmp_path, bad):
 
 
 def test_delete_for_user_ends_that_users_sessions_and_no_others(site):
-    own, other = [site.log_in("7") for _ in range(150)], site.log_in("8")
+    count = 15 if site.is_remote else 150
+    own, other = [site.log_in("7") for _ in range(count)], site.log_in("8")
     switched = site.log_in("8", site.log_in("7"))
-    assert site.delete_for_user(7) == 150
+    assert site.delete_for_user(7) == count
     assert {site.user(cookie) for cookie in own} == {None}
     assert site.user(other) == site.user(switched) == "8"
     assert site.user(site.log_in("7")) == "7"
@@ -247,12 +253,13 @@ def test_a_slow_request_does_not_revive_a_session_whose_index_was_lost(site, rot
 
 def test_a_users_index_sheds_ended_sessions(start, clock):
     site = start(clock=clock)
-    for _ in range(100):
+    for _ in range(20 if site.is_remote else 100):
         site.log_in("7")
         clock.advance(IDLE_SECONDS * 0.6)
     assert site.stored.hlen(("user", "7")) < 10
 
 
+@in_a_directory
 def test_eviction_is_logged_with_the_limit_and_hides_no_session(start, caplog):
     site = start(max_entries=40, durability="never")
     cookies = [site.log_in(str(number % 30)) for number in range(120)]
@@ -263,6 +270,7 @@ def test_eviction_is_logged_with_the_limit_and_hides_no_session(start, caplog):
     assert not any(site.user(cookie) for cookie in cookies)
 
 
+@in_a_directory
 def test_no_file_holds_an_id(site):
     cookies = [site.write(a="findable"), site.log_in("7")]
     site.cache.sync()
@@ -281,6 +289,7 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
+@in_a_directory
 def test_a_power_cut_does_not_undo_a_logout(start, tmp_path, ending):
     disk = Disk(str(tmp_path / "site"), random.Random(0))
     with repeatable(0), hooked(disk.before, disk.written):
