@@ -14,6 +14,7 @@ from benchmarks.sections import (
     latency,
     memoize,
     memory,
+    near,
     readers,
     reopen,
     scaling,
@@ -45,4 +46,5 @@ SECTIONS: dict[str, Section] = {
     "sessions": sessions.run,
     "command": command.run,
     "server": server.run,
+    "near": near.run,
 }
