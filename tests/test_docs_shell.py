@@ -21,6 +21,7 @@ from spillcache.tools.main import main
 from spillcache.web.session_ids import stored_key
 from tests.compat.conftest import distribution, real
 from tests.release.artifacts import EXTRAS
+from tests.remote.servers import with_own_prefix
 from tests.test_docs import ALL_PAGES, ROOT, blocks, moved_under
 from tests.tools.support import fill
 from tests.waiting import eventually
@@ -41,11 +42,11 @@ def is_listening(port):
 
 
 class Terminal(ExitStack):
-    """Runs lines in a folder that stands in for /var and /mnt, with a port of its own."""
+    """Runs lines in a folder that stands in for /var and /mnt, with servers of its own."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, server):
         super().__init__()
-        self.folder, self.port = folder, None
+        self.folder, self.server, self.port = folder, server, None
 
     def start(self, line):
         keyboard, terminal = pty.openpty()
@@ -70,7 +71,8 @@ class Terminal(ExitStack):
         assert process.returncode == 0, line
 
     def type(self, line):
-        assert not re.search(r"://|--bind|--host| -h ", line), f"{line} may reach another host"
+        assert not re.search(r"--bind|--host| -h ", line), f"{line} may reach another host"
+        line = re.sub(r"\w+://\S+", lambda _: shlex.quote(with_own_prefix(self.server.url)), line)
         match line.partition(" #")[0].split():
             case ["spillcache", "serve", *_]:
                 self.port = free_port()
@@ -102,7 +104,7 @@ class Terminal(ExitStack):
 
 
 @pytest.fixture
-def terminal(tmp_path, real, monkeypatch):
+def terminal(tmp_path, real, monkeypatch, shared_server):
     monkeypatch.chdir(tmp_path)
     with Cache(tmp_path / "var/cache/shop") as cache:
         fill(cache)
@@ -110,7 +112,7 @@ def terminal(tmp_path, real, monkeypatch):
         cache.namespace("sessions").hset(stored_key("COOKIE_VALUE"), None, [0.0, 60.0, None])
     with real.Cache(tmp_path / "var/cache/diskcache") as old:
         old["key"] = "value"
-    with Terminal(tmp_path) as terminal:
+    with Terminal(tmp_path, shared_server) as terminal:
         yield terminal
 
 
