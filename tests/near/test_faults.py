@@ -217,3 +217,13 @@ def test_a_server_that_cannot_vouch_gets_every_read(start_server, open_near, cap
     eventually(lambda: any("reads ask the server" in line for line in caplog.messages))
     assert [read(cache, "key")[1] for _ in range(2)] == [False, False]
     assert ("a replica" if fault == "replica" else "NOPERM") in caplog.text
+
+
+def test_the_documented_rights_are_enough(own_server, open_near, open_location):
+    rights = "~* &__redis__:invalidate +@read +@scripting +cluster|slots"
+    rights += " +hello +ping +client|tracking +subscribe"
+    own_server.client.execute_command("ACL", "SETUSER", "reader", "on", ">secret", *rights.split())
+    cache = open_near(own_server.url.replace("//", "//reader:secret@"), readonly=True)
+    for value in ("old", "new"):
+        open_location(own_server.url).set("key", value)
+        assert settle(cache, "key") == value

@@ -11,6 +11,7 @@ import pytest
 import spillcache
 from spillcache import AsyncCache, RemoteCache, SettingError, Unavailable
 from spillcache.tiers.remote.address import parse_url
+from tests.near.support import settle
 from tests.remote.servers import HOST, Server
 
 SECRET = "hunter2"
@@ -125,6 +126,17 @@ def test_tls_checks_the_certificate_and_the_host_name(guarded, open_location):
         with pytest.raises(SettingError, match="TLS") as caught:
             count(*wrong)
         assert SECRET not in everything_about(caught.value)
+
+
+def test_a_near_cache_listens_over_tls_and_a_unix_socket(guarded, open_location, tmp_path):
+    cert, key = guarded.directory / "cert", guarded.directory / "key"
+    files = f"ssl_certfile={cert}&ssl_keyfile={key}&ssl_ca_certs={cert}"
+    tls = f"valkeys://{guarded.login}{HOST}:{guarded.spare_port}/3?{files}"
+    unix = f"unix://{guarded.login}{guarded.socket_path}?db=3"
+    caches = [open_location(url, near=tmp_path) for url in (tls, unix)]
+    for number, writer in enumerate(caches * 2):
+        writer.set("key", number)
+        assert [settle(cache, "key") for cache in caches] == [number, number]
 
 
 WITHOUT_CLIENT = """

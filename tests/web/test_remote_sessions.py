@@ -186,7 +186,8 @@ def test_sessions_that_others_keep_in_a_cache_backend_have_no_copies(
 @pytest.mark.parametrize("cls", [DjangoSite, FlaskSite, AsgiSite])
 def test_an_outage_is_an_error_and_a_restart_keeps_a_logout(open_site, tmp_path, cls):
     with Server(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as server:
-        site = open_site(cls, server.url, timeout=0.5, logout_fsync=True)
+        can_wait = not server.client.info()["redis_version"].startswith("7.0.")
+        site = open_site(cls, server.url, timeout=0.5, logout_fsync=can_wait)
         stays, leaves = site.log_in("7"), site.log_in("8")
         site.log_out(leaves)
         server.kill()
@@ -263,5 +264,5 @@ def test_options_that_cannot_be_honoured_are_refused(tmp_path, shared_server):
     ]:
         with pytest.raises(SettingError, match=next(iter(option))):
             Sessions(place, **option)
-    with pytest.raises(SettingError, match=r"logout_fsync.*appendonly"):
+    with pytest.raises(SettingError, match=r"logout_fsync.*(appendonly|unknown command)"):
         Sessions(url, logout_fsync=True).backend().delete("key")
