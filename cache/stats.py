@@ -27,14 +27,14 @@ class Stats(NamedTuple):
     since: float
 
 
-def collect_stats(engine: Engine, caller: Caller) -> Stats:
-    """The statistics as they are now."""
+def collect_stats(engine: Engine, caller: Caller, keys: int | None = None) -> Stats:
+    """The statistics as they are now. To count the `keys` may take a pass over the index."""
     storage = engine.storage
     region = storage.region
     hits, misses = region.lookups()
     by_cause = {name: region.mark(mark) for mark, name in EVICTION_CAUSES.items()}
     return Stats(
-        keys=lookup.count_keys(engine.store, caller),
+        keys=lookup.count_keys(engine.store, caller) if keys is None else keys,
         hits=hits,
         misses=misses,
         evictions=sum(by_cause.values()),

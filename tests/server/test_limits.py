@@ -134,12 +134,38 @@ def test_a_request_that_would_take_long_is_refused_or_quick(client):
     assert client("srandmember", "s", -(2**17) - 1).code == "ERR"
     assert client("setrange", "k", 2**24 + 1, "x").code == "ERR"
     assert client("watch", *range(2**14 + 1)).code == "ERR"
+    assert client("blpop", *range(2**14 + 1), 0).code == "ERR"
+    assert client("config", "get", *range(65)).code == "ERR"
+    assert client("zunion", 17, *["s"] * 17).code == "ERR"
     assert client("incrbyfloat", "k", "1e-999999999") == b"0"
 
 
-def private_bytes(pid):
+def private_bytes(pid, field="RssAnon:"):
     status = Path(f"/proc/{pid}/status").read_text()
-    return 1024 * int(status.partition("RssAnon:")[2].split()[0])
+    return 1024 * int(status.partition(field)[2].split()[0])
+
+
+def test_a_short_request_cannot_ask_for_much_memory(strict, connect):
+    client, [worker], long = connect(), strict[0].workers(), b"x" * 60_000
+    client("hset", "h", "f", long), client("sadd", "s", long), client("zadd", "z", 1, long)
+    client("sadd", "many", *[f"{number:x>60}" for number in range(100)])
+    for number in range(80):
+        client("setrange", number, 500_000, "x")
+    Path(f"/proc/{worker}/clear_refs").write_text("5")
+    before = private_bytes(worker, "VmHWM:")
+    for request in (
+        ["mget", *range(80)],
+        ["hmget", "h", *["f"] * 999],
+        ["hgetex", "h", "px", 0, "fields", 999, *["f"] * 999],
+        ["hrandfield", "h", -999, "withvalues"],
+        ["srandmember", "s", -999],
+        ["zrandmember", "z", -999],
+    ):
+        assert "--max-reply" in client(*request), request[0]
+    assert len(client("sinter", *["many"] * 9999)) == client("sintercard", 9999, *["many"] * 9999)
+    assert private_bytes(worker, "VmHWM:") - before < 20_000_000
+    assert client("hmget", "h", "f", "none", "f") == [long, None, long]
+    assert "bytes in all" in [client("watch", b"%d" % n + long) for n in range(18)][-1]
 
 
 def test_replies_wait_for_a_client_that_does_not_read(strict, connect):

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import valkey
 
 from spillcache import Cache
 from spillcache.integrity import check
@@ -136,6 +137,15 @@ def test_valkey_cli_scans_and_finds_the_big_keys(served, cache, tool):
         assert re.search(rf"Biggest +{name} found \W+{name}\W+ has 500 ", report)
     assert re.search(r"string found \W+page\W+ has 9\d\d\d bytes", cli("--memkeys"))
     assert cli("-3", "get", "user:7") == "7\n"
+
+
+def test_valkey_py_reads_what_the_server_says_of_itself(served, cache):
+    cache.set_many({"a": 1, "b": 2}), cache.set("c", 3, expire=100), cache.namespace("n").set(1, 1)
+    with valkey.Valkey(HOST, served.port, client_name="me") as client:
+        assert client.client_info()["name"] == "me"
+        assert client.info("keyspace") == {"db0": {"keys": 3, "expires": 1, "avg_ttl": 0}}
+        cursor, keys = client.scan()
+        assert (cursor, sorted(keys)) == (0, [b"a", b"b", b"c"])
 
 
 def test_valkey_benchmark_runs(served, cache, tool):

@@ -12,37 +12,6 @@ from tests.kills.test_stopped_peers import hold_lock, stopped_peer
 from tests.server.support import packed, serving
 from tests.waiting import eventually
 
-CHANGES = {
-    "value": lambda cache: cache.set("value", "other"),
-    "flash": lambda cache: cache.set("flash", "y" * 5000),
-    "expiry": lambda cache: cache.touch("expiry", 100),
-    "gone": lambda cache: cache.delete("gone"),
-    "absent": lambda cache: cache.set("absent", 1),
-    "hash": lambda cache: cache.hset("hash", 500, 1),
-    "list": lambda cache: cache.lset("list", 2500, 1),
-    "zset": lambda cache: cache.zincrby("zset", 1, 500),
-}
-
-
-def test_watch_sees_what_python_changes(client, cache):
-    cache.set_many({"value": 1, "flash": "x" * 5000, "expiry": 1, "gone": 1})
-    cache.hset("hash", mapping=dict.fromkeys(range(1000), 0)), cache.rpush("list", *[0] * 5000)
-    cache.zadd("zset", dict.fromkeys(range(1000), 0))
-    for key, change in CHANGES.items():
-        for watched, expected in ([key], ("no array",)), (CHANGES.keys() - {key}, [1]):
-            client("watch", *watched), client("multi"), client("incr", "done")
-            change(cache)
-            assert client("exec") == expected, key
-        assert cache.pop("done") == 1
-
-
-def test_watch_lets_a_change_that_was_undone_pass(client, cache):
-    cache["a"] = 1
-    client("watch", "a"), client("multi"), client("incr", "a")
-    cache["a"] = 2
-    cache["a"] = 1
-    assert client("exec") == [2]
-
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):

@@ -46,6 +46,7 @@ class Connection(Pipeline):
         self.session = Session(
             service,
             desk.cache,
+            desk.lookout,
             desk.sessions,
             id=(desk.count(Count.ACCEPTED) - 1) * service.census.workers + desk.number + 1,
             address=f"{peer[0]}:{peer[1]}" if isinstance(peer, tuple) else "unix:0",
@@ -67,6 +68,7 @@ class Connection(Pipeline):
         self._cancel_timer()
         if self in self._connections:
             self._connections.remove(self)
+            self.session.end_transaction()
             self._desk.sessions.remove(self.session)
             self._desk.count(Count.CLIENTS, -1)
 
@@ -190,9 +192,9 @@ class Connection(Pipeline):
 
     def _attempt(self, command: Command, given: list[bytes], is_last_try: bool) -> bool:
         """Run a command. False if another writer was in the way, and nothing has changed."""
-        session, is_own = self.session, "session" in command.flags
+        session = self.session
         try:
-            reply = command.run(session if is_own else session.cache, *given)
+            reply = session.run(command, given)
             if type(pop := reply) is Pop:
                 if self._has_hung_up():
                     self.close()
@@ -205,9 +207,9 @@ class Connection(Pipeline):
                 if not is_last_try:
                     return False
                 if session.queue is not None:
-                    transactions.discard(session)
+                    session.end_transaction()
             reply = refusal_for(error)
-        if is_own:
+        if "session" in command.flags:
             self._follow_session()
         # What a write has taken out must reach the client, whatever its size.
         self._reply(reply, session.service.limits.max_reply if "readonly" in command.flags else 0)
@@ -230,9 +232,8 @@ class Connection(Pipeline):
         desk = self._desk
         desk.count_commands()
         session = replace(self.session, cache=desk.patient)
-        subject = session if "session" in command.flags else desk.patient
         self.is_held = True
-        running = desk.loop.run_in_executor(desk.threads, command.run, subject, *given)
+        running = desk.loop.run_in_executor(desk.threads, session.run, command, given)
         running.add_done_callback(self._thread_done)
 
     def _thread_done(self, running: Future[object]) -> None:
@@ -255,6 +256,8 @@ class Connection(Pipeline):
         return bool(poll.poll(0))
 
     def _block(self, pop: Pop) -> None:
+        if len(pop.keys) > limits.MAX_WATCHED:
+            raise Refusal(f"ERR a client may wait for {limits.MAX_WATCHED} keys")
         self.is_held, self._pop = True, pop
         self._desk.blocked.add(self, pop)
         self._desk.count(Count.BLOCKED)

@@ -8,6 +8,7 @@ from spillcache.tools.server.replies import Output
 from spillcache.tools.server.session import Service, Session
 from spillcache.tools.server.view import Served
 from spillcache.tools.server.waiting import PATIENCE, Blocked, Stalled
+from spillcache.tools.server.watching import Lookout
 
 _THREADS = 2
 
@@ -19,12 +20,13 @@ class Desk:
         self, loop: AbstractEventLoop, service: Service, number: int, directory: str
     ) -> None:
         self.loop, self.service, self.number = loop, service, number
-        self.patient = Served(directory, timeout=service.limits.timeout)
+        self.patient = Served(directory, service.limits.timeout, service.limits.max_reply)
         self.cache = self.patient._view(b"", self.patient._caller.with_timeout(PATIENCE))
         self.cache._store()
         self.output = Output()
         self.stalled = Stalled(loop, self.cache, service.limits.timeout)
         self.blocked = Blocked(loop, self.cache)
+        self.lookout = Lookout(loop, self.cache)
         self.threads = ThreadPoolExecutor(_THREADS)
         self.sessions: set[Session] = set()
         self._commands_counted = 0

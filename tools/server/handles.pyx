@@ -1,10 +1,12 @@
-"""Fitting a handle to the server: what its calls give for a value, and how long they wait."""
+"""What the server needs of a handle that only compiled code can reach."""
 
-from libc.stdint cimport uint8_t
+from libc.stdint cimport int64_t, uint8_t
 
 from spillcache.core.handle cimport Handle
+from spillcache.core.store cimport Store
 from spillcache.encodings.values cimport Codec, Kind
-from spillcache.tiers.machine cimport store
+from spillcache.tiers.machine cimport store as store_word
+from spillcache.tiers.region cimport Books
 
 from spillcache.encodings.compression import decompress
 from spillcache.encodings.errors import Unreadable
@@ -46,7 +48,14 @@ def set_patience(Handle handle not None, double seconds):
     handle._caller.timeout = seconds
 
 
+def booked_keys(Store store not None):
+    """The keys outside namespaces, those that have just expired included, and how many expire."""
+    cdef const Books* books = &store.header.books
+    keys = max(<int64_t>(books.keys - books.protected - books.namespaced), 0)  # read with no lock
+    return keys, min(books.expiring, keys)
+
+
 def ask_for_turn(Handle handle not None):
     """Have the next transaction of any process pause first, as a writer that waits long does."""
     if handle.store is not None:
-        store(&handle.store.header.starving, True)
+        store_word(&handle.store.header.starving, True)

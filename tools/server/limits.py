@@ -9,8 +9,13 @@ STRANGER_WORDS, STRANGER_BYTES = 10, 16 << 10
 STRANGER_SECONDS = 10
 """For which a client that has not authenticated keeps its place."""
 MAX_WATCHED = 1 << 14
+"""The keys that a client may watch, or wait for in a blocking pop."""
 MAX_REPEATS = 1 << 17
 """That a negative count may draw."""
+MAX_SOURCE_REPEATS = 16
+"""Of one key in ZUNION and its kin, which hold a copy for each."""
+MAX_PATTERNS = 64
+"""Of one CONFIG GET."""
 MAX_PATTERN_BYTES = 1024
 MAX_LABEL_BYTES = 1024
 """Of a client's name, and of its library's."""

@@ -1,7 +1,5 @@
 from typing import final
 
-MAX_LINE_BYTES: int
-
 @final
 class Parser:
     max_words: int

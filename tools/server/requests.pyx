@@ -21,8 +21,6 @@ cdef enum:
     INCOMPLETE = 0
     MALFORMED = -1
 
-MAX_LINE_BYTES = LINE_LIMIT
-
 
 @cython.final
 cdef class Parser:

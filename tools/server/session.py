@@ -4,12 +4,13 @@ import hmac
 import time
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from spillcache.tools.server.census import Census
 from spillcache.tools.server.commands.direct import Handler
 from spillcache.tools.server.limits import Limits
 from spillcache.tools.server.view import Served
+from spillcache.tools.server.watching import Lookout, Watch
 
 
 class Command(NamedTuple):
@@ -57,6 +58,7 @@ class Session:
 
     service: Service
     cache: Served
+    lookout: Lookout
     neighbours: "set[Session]"
     """The clients of the same worker, this one included."""
     id: int
@@ -67,6 +69,14 @@ class Session:
     labels: dict[str, str] = field(default_factory=dict)
     """Its "name", "lib-name" and "lib-ver"."""
     queue: Queue | None = None
-    watched: dict[Any, object] = field(default_factory=dict)
-    """Keys with their fingerprints."""
+    watch: Watch = field(default_factory=Watch)
     started: float = field(default_factory=time.monotonic)
+
+    def run(self, command: Command, given: list[bytes]) -> object:
+        """Call a command's handler."""
+        return command.run(self if "session" in command.flags else self.cache, *given)
+
+    def end_transaction(self) -> None:
+        """Forget what is queued and what is watched."""
+        self.queue = None
+        self.lookout.clear(self.watch)

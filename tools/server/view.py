@@ -4,8 +4,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
-from xxhash import xxh3_128_digest
-
 from spillcache.cache import Cache
 from spillcache.calls.arguments import LATEST_DEADLINE_MS
 from spillcache.calls.collection_calls import STORED_TYPES
@@ -19,7 +17,7 @@ from spillcache.structures.stored_list import StoredList
 from spillcache.tiers.region import Mark
 from spillcache.tools.server.forms import integer_of, name_of, value_of, word_of
 from spillcache.tools.server.handles import give_words, stored_word
-from spillcache.tools.server.shapes import Refusal
+from spillcache.tools.server.shapes import Refusal, ReplyTooLarge
 from spillcache.tools.server.words import Words
 
 
@@ -32,8 +30,9 @@ class At(NamedTuple):
 class Served(Cache):
     """A handle whose calls give each value as a word. No object is ever rebuilt."""
 
-    def __init__(self, directory: str, timeout: float) -> None:
+    def __init__(self, directory: str, timeout: float, max_reply: int) -> None:
         super().__init__(directory, timeout=timeout)
+        self._max_reply = max_reply
         give_words(self)
 
     def _finder(self, key: bytes, value: object) -> Callable[..., Iterator[int]]:
@@ -70,17 +69,24 @@ class Served(Cache):
         entries = self._read(Reading.get_together, list(map(self._key, keys)))
         return [None if entry is None else entry.kind for entry in entries]
 
-    def words(self, keys: list[Any]) -> list[bytes | None]:
+    def within_reply(self, words: Iterable[bytes | None]) -> list[bytes | None]:
+        """Some words, of which no more are fetched once they are too much for one reply."""
+        taken, room = [], self._max_reply
+        for word in words:
+            if (room := room - len(word or b"")) < 0:
+                raise ReplyTooLarge
+            taken.append(word)
+        return taken
+
+    def words(self, keys: Iterable[Hashable]) -> list[bytes | None]:
         """The values at one instant, with None for each that is absent or is not a word."""
         encoded = list(map(self._key, keys))
 
         def read(reading: Reading) -> dict[bytes, bytes | None]:
             distinct = list(set(encoded))
-            return {
-                key: stored_word(entry.kind, reading.value(key, entry))
-                for key, entry in zip(distinct, reading.get_together(distinct), strict=True)
-                if entry is not None
-            }
+            entries = zip(distinct, reading.get_together(distinct), strict=True)
+            each = (it and stored_word(it.kind, reading.value(key, it)) for key, it in entries)
+            return dict(zip(distinct, self.within_reply(each), strict=True))
 
         found = list(map(self._read(read).get, encoded))
         for word in found:
@@ -93,11 +99,6 @@ class Served(Cache):
             return len(self.get(key, b""))
         except Refusal:
             return len(self._read(load, self._key(key))[1] or b"")
-
-    def fingerprint(self, key: Hashable) -> object:
-        """What differs once a key holds anything else. A large collection's root has a version."""
-        entry, value = self._read(load, self._key(key))
-        return entry and (entry.kind, entry.expires_ms, entry.tag, xxh3_128_digest(value or b""))
 
     def names(self, type_name: str, key: Hashable, words: Words) -> list[Any]:
         """The fields or members that some words mean.

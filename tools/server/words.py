@@ -78,6 +78,13 @@ def wait_seconds(word: bytes) -> float:
     return seconds or math.inf
 
 
+def optional(words: Words, read: Reader) -> list[Any]:
+    """The last word of a command, which may be left out: a list of it alone, or an empty one."""
+    if len(words) > 1:
+        raise Refusal(SYNTAX)
+    return list(map(read, words))
+
+
 def choice(word: bytes, *keywords: str) -> str:
     """One of some upper-case keywords, given in either case."""
     if (keyword := word.upper().decode("latin-1")) not in keywords:

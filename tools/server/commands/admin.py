@@ -6,9 +6,12 @@ import time
 from importlib.metadata import version
 from typing import Any
 
+from spillcache.stats import collect_stats
 from spillcache.tools.server import words
 from spillcache.tools.server.census import Count
 from spillcache.tools.server.commands.clients import VALKEY_VERSION
+from spillcache.tools.server.handles import booked_keys
+from spillcache.tools.server.limits import MAX_PATTERNS
 from spillcache.tools.server.patterns import matcher
 from spillcache.tools.server.session import Session
 from spillcache.tools.server.shapes import OK, Refusal, Text
@@ -60,6 +63,8 @@ def _configuration(session: Session) -> dict[str, str]:
 
 def config_get(session: Session, *patterns: bytes) -> dict[str, str]:
     """CONFIG GET."""
+    if len(patterns) > MAX_PATTERNS:
+        raise Refusal(f"ERR CONFIG GET takes {MAX_PATTERNS} patterns at most")
     tests = [matcher(pattern.lower()) for pattern in patterns]
     found = _configuration(session).items()
     return {name: value for name, value in found if any(test(name.encode()) for test in tests)}
@@ -91,8 +96,10 @@ def config_set(cache: Served, *given: bytes) -> object:
 
 
 def _sections(session: Session) -> dict[str, dict[str, object]]:
-    service, stats, config = session.service, session.cache.stats(), _configuration(session)
-    total, keys = service.census.total, len(session.cache)
+    service, cache, config = session.service, session.cache, _configuration(session)
+    # Some clients ask whenever they connect, so the keys are not counted one by one.
+    keys, expiring = booked_keys(cache._store())
+    stats, total = collect_stats(cache._engine(), cache._caller, keys), service.census.total
     return {
         "Server": {
             "redis_version": "7.2.4",  # as Valkey has it, for clients that know only this field
@@ -134,7 +141,7 @@ def _sections(session: Session) -> dict[str, dict[str, object]]:
         },
         "Replication": {"role": "master", "connected_slaves": 0},
         "Cluster": {"cluster_enabled": 0},
-        "Keyspace": {"db0": f"keys={keys}"} if keys else {},
+        "Keyspace": {"db0": f"keys={keys},expires={expiring},avg_ttl=0"} if keys else {},
     }
 
 

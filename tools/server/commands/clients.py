@@ -13,6 +13,8 @@ VALKEY_VERSION = "9.0.0"
 """The release whose commands these are. Clients choose what to send by it."""
 
 _PONG = status("PONG")
+# valkey-py cannot read a client's description that lacks one of these.
+_UNCOUNTED = "idle sub psub qbuf qbuf-free argv-mem obl oll omem tot-mem"
 
 
 def ping(_: Session, *given: bytes) -> object:
@@ -41,7 +43,8 @@ def quit_(session: Session, *_: bytes) -> object:
 
 def reset(session: Session) -> object:
     """RESET."""
-    session.queue, session.watched, session.protocol = None, {}, 2
+    session.end_transaction()
+    session.protocol = 2
     session.is_authenticated = session.service.password is None
     session.labels.pop("name", None)
     return status("RESET")
@@ -126,9 +129,10 @@ def _described(session: Session) -> bytes:
         "age": int(time.monotonic() - session.started),
         "db": 0,
         "multi": -1 if session.queue is None else len(session.queue.commands),
-        "watch": len(session.watched),
+        "watch": len(session.watch.keys),
         "user": "default",
         "resp": session.protocol,
+        **dict.fromkeys(_UNCOUNTED.split(), 0),
     }
     return " ".join(f"{name}={value}" for name, value in fields.items()).encode() + b"\n"
 

@@ -1,5 +1,6 @@
 """Commands that are one call on the cache, and the forms of their replies."""
 
+import random
 from collections.abc import Callable, Iterable
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -72,11 +73,6 @@ def on_names(method: Handler, type_name: str) -> Handler:
     return on_name(lambda cache, key, *names: method(cache, key, names), type_name)
 
 
-def on_keys(method: Handler, shape: Callable[[Any], object]) -> Handler:
-    """The handler for a call that takes all the words as one list of keys."""
-    return call(lambda cache, *keys: method(cache, keys), "key", shape)
-
-
 def ok(_: object) -> object:
     """For a call whose result says nothing."""
     return OK
@@ -102,6 +98,16 @@ def paired(rows: Iterable[tuple[object, object]]) -> Pairs:
     return Pairs((word_of(name), detail) for name, detail in rows)
 
 
+def sampled(take: Callable[[int], list[Any]], count: int) -> list[Any]:
+    """As `take(count)`, in no more memory than the collection takes, however many the repeats."""
+    distinct = take(abs(count))
+    if count >= 0 or not distinct:
+        return distinct
+    if len(distinct) == -count:
+        return take(count)
+    return type(distinct)(random.choices(distinct, k=-count))
+
+
 def drawn(method: Handler, keyword: str) -> Handler:
     """The handler for HRANDFIELD or ZRANDMEMBER, whose `keyword` asks for pairs."""
 
@@ -109,7 +115,11 @@ def drawn(method: Handler, keyword: str) -> Handler:
         if not rest:
             return maybe(method(cache, name_of(key)))
         count, in_pairs = words.sample_size(rest[0]), bool(words.options(rest[1:], keyword))
-        found: Any = method(cache, name_of(key), count, in_pairs)
-        return paired(zip(found[::2], found[1::2], strict=True)) if in_pairs else listed(found)
+
+        def take(amount: int) -> list[Any]:
+            found: Any = method(cache, name_of(key), amount, in_pairs)
+            return paired(zip(found[::2], found[1::2], strict=True)) if in_pairs else listed(found)
+
+        return sampled(take, count)
 
     return run

@@ -1,6 +1,7 @@
 """The commands on hashes, and on the expiry of their fields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from spillcache.calls.arguments import LATEST_DEADLINE_MS
@@ -37,6 +38,17 @@ def hmset(cache: Served, key: bytes, *given: bytes) -> object:
 def hsetnx(cache: Served, key: bytes, *given: bytes) -> bool:
     """HSETNX."""
     return cache.hsetnx(name_of(key), *_mapping(cache, name_of(key), given).popitem())
+
+
+def _read_once(read: Callable[..., list[Any]], fields: Sequence[Any]) -> list[bytes | None]:
+    """A field that is named many times takes the memory of one."""
+    distinct = dict.fromkeys(fields)
+    return list(map(dict(zip(distinct, read(*distinct), strict=True)).get, fields))
+
+
+def hmget(cache: Served, key: Any, *fields: Any) -> object:
+    """HMGET."""
+    return _read_once(lambda *distinct: cache.hmget(key, distinct), fields)
 
 
 def fields_and_values(fields: dict[Any, bytes]) -> dict[bytes, bytes]:
@@ -124,7 +136,9 @@ def hgetex(cache: Served, key: bytes, *rest: bytes) -> object:
     """HGETEX."""
     before, fields = _split(rest)
     timing = _timing(cache, words.options(before, "persist", **expiry.TIMES), "persist", "hgetex")
-    return cache.hgetex(name_of(key), *cache.names("hash", name_of(key), fields), **timing)
+    read = partial(cache.hgetex, name := name_of(key), **timing)
+    with cache.transact():
+        return cache.within_reply(_read_once(read, cache.names("hash", name, fields)))
 
 
 def hsetex(cache: Served, key: bytes, *rest: bytes) -> int:

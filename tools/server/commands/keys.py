@@ -17,6 +17,7 @@ from spillcache.tools.server.view import Served, key_word
 
 _LONGEST_EMBEDDED = 44
 _MOST_SCANNED = 10_000  # by one step, whatever its COUNT
+_SPARSE_SCAN = 640  # keys that a step looks for in vain: it covers the smallest index
 _DELETED_AT_ONCE = 256
 
 
@@ -124,8 +125,13 @@ def _type_name(word: bytes) -> str:
 def scan(cache: Served, cursor: bytes, *rest: bytes) -> object:
     """SCAN."""
     start, count, matches, given = _position(cursor, rest, type=_type_name)
-    following, found = cache.scan(start, None, count, given.get("type"))
-    return str(following), _named(found, matches)
+    found: list[Any] = []
+    for _ in range(max(_SPARSE_SCAN // count, 1)):
+        start, more = cache.scan(start, None, count, given.get("type"))
+        found += more
+        if not start or len(found) >= count:
+            break
+    return str(start), _named(found, matches)
 
 
 def collection_scan(type_name: str) -> Handler:

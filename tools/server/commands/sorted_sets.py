@@ -1,5 +1,6 @@
 """The commands on sorted sets that are more than one call."""
 
+from collections import Counter
 from typing import Any
 
 from spillcache.tools.server import words
@@ -12,6 +13,7 @@ from spillcache.tools.server.commands.direct import (
     score_bound,
 )
 from spillcache.tools.server.forms import name_of, word_of
+from spillcache.tools.server.limits import MAX_SOURCE_REPEATS
 from spillcache.tools.server.shapes import NO_ARRAY, Refusal
 from spillcache.tools.server.view import Served
 
@@ -125,6 +127,8 @@ def algebra(method: Handler, *, stores: bool = False, has_weights: bool = True) 
 
     def run(cache: Served, *given: bytes) -> object:
         keys, rest = words.counted_keys(given[stores:])
+        if max(Counter(keys).values()) > MAX_SOURCE_REPEATS:
+            raise Refusal(f"ERR a key may be among the sources {MAX_SOURCE_REPEATS} times")
         readers: dict[str, Any] = {"weights": (_weight,) * len(keys), "aggregate": _aggregate}
         named = words.options(
             rest, "" if stores else "withscores", **readers if has_weights else {}
@@ -140,9 +144,7 @@ def pop(method: Handler) -> Handler:
     """ZPOPMIN or ZPOPMAX."""
 
     def run(cache: Served, key: bytes, *rest: bytes) -> object:
-        if len(rest) > 1:
-            raise Refusal(words.SYNTAX)
-        found: Any = method(cache, name_of(key), *map(words.natural, rest))
+        found: Any = method(cache, name_of(key), *words.optional(rest, words.natural))
         return paired(found) if rest else [each for row in paired(found) for each in row]
 
     return run

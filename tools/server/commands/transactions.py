@@ -35,41 +35,49 @@ def discard(session: Session) -> object:
     """DISCARD."""
     if session.queue is None:
         raise Refusal("ERR DISCARD without MULTI")
-    session.queue = None
-    return unwatch(session)
+    session.end_transaction()
+    return OK
 
 
 def watch(session: Session, *keys: bytes) -> object:
     """WATCH."""
-    new = {name for key in keys if (name := name_of(key)) not in session.watched}
-    if len(session.watched) + len(new) > MAX_WATCHED:
-        raise Refusal(f"ERR a client may watch {MAX_WATCHED} keys")
-    session.watched |= {name: session.cache.fingerprint(name) for name in new}
+    watched, max_request = session.watch, session.service.limits.max_request
+    new = list({session.cache._key(name_of(key)) for key in keys} - watched.keys.keys())
+    if (
+        len(watched.keys) + len(new) > MAX_WATCHED
+        or watched.size_bytes + sum(map(len, new)) > max_request
+    ):
+        raise Refusal(f"ERR a client may watch {MAX_WATCHED} keys, of {max_request} bytes in all")
+    session.lookout.add(watched, new)
     return OK
 
 
 def unwatch(session: Session) -> object:
-    """UNWATCH."""
-    session.watched = {}
+    """UNWATCH. If it was queued it leaves that to EXEC, which may have to be run again."""
+    if session.queue is None:
+        session.lookout.clear(session.watch)
     return OK
 
 
 def exec_(session: Session) -> object:
-    """EXEC. If it raises, nothing has changed, and after a Timeout it can be run again."""
-    queue, watched = session.queue, session.watched
-    if queue is None:
+    """EXEC. If it fails, nothing has changed, and after a Timeout it can be run again."""
+    if session.queue is None:
         raise Refusal("ERR EXEC without MULTI")
-    discard(session)
+    try:
+        reply = _committed(session, session.queue)
+    except Timeout:
+        raise
+    except Exception as error:
+        reply = refusal_for(error)
+    session.end_transaction()
+    return reply
+
+
+def _committed(session: Session, queue: Queue) -> object:
     if queue.is_spoiled:
         raise Refusal("EXECABORT Transaction discarded because of previous errors.")
-    try:
-        with session.cache.transact():
-            if any(session.cache.fingerprint(key) != seen for key, seen in watched.items()):
-                return NO_ARRAY
-            return _replies(session, queue)
-    except Timeout:
-        session.queue, session.watched = queue, watched
-        raise
+    with session.cache.transact():
+        return _replies(session, queue) if session.lookout.holds(session.watch) else NO_ARRAY
 
 
 def _replies(session: Session, queue: Queue) -> Verbatim:
@@ -78,10 +86,10 @@ def _replies(session: Session, queue: Queue) -> Verbatim:
     output.add(Verbatim(b"*%d\r\n" % len(queue.commands)), session.protocol)
     for command, given in queue.commands:
         try:
-            reply = command.run(session if "session" in command.flags else session.cache, *given)
+            reply = session.run(command, given)
             if isinstance(pop := reply, Pop) and (reply := pop.attempt()) is None:
                 reply = pop.nothing
-        except Timeout:
+        except (Timeout, ReplyTooLarge):
             raise
         except Exception as error:
             reply = refusal_for(error)

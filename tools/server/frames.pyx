@@ -1,0 +1,38 @@
+"""Which keys some journal frames change."""
+
+from libc.stdint cimport uint8_t, uint64_t
+
+from spillcache.encodings.records cimport (
+    CLEAR, DELETE, END, FRAME_HEADER_SIZE, Record, frame_size, parse_record
+)
+from spillcache.encodings.unsigned cimport get_uint
+
+
+def changes_in(bytes data not None, uint64_t seed, uint64_t position, dict wanted not None):
+    """Read the whole frames at the start of `data`, which is the journal from `position` on.
+
+    Returns the next position, whether that is in another file, and (key, is_removal) for each
+    change to a key in `wanted`. The key is None if all were removed.
+    """
+    cdef const uint8_t* start = data
+    cdef size_t offset = 0, end, size
+    cdef Record record
+    cdef set changes = set()
+    while size := frame_size(start + offset, len(data) - offset, seed, position + offset):
+        end = offset + size
+        offset += FRAME_HEADER_SIZE
+        while offset < end:
+            parse_record(start + offset, end - offset, &record)
+            offset += record.size
+            if record.action == END:
+                return record.next_position, True, changes
+            if record.action == CLEAR:
+                changes.add((None, True))
+            elif (key := record.entry.key[:record.entry.key_size]) in wanted:
+                changes.add((key, record.action == DELETE))
+    return position + offset, False, changes
+
+
+def announced_size(bytes data not None):
+    """The size that the frame at the start of `data` claims, or 0 if it does not get that far."""
+    return FRAME_HEADER_SIZE + get_uint(data, 4) if len(data) >= FRAME_HEADER_SIZE else 0

@@ -1,0 +1,129 @@
+"""Learning of every write to a watched key, by any process.
+
+All changes pass through the journal, so a worker reads that for as long as its clients watch
+anything. Writers do nothing for it.
+"""
+
+from asyncio import AbstractEventLoop, TimerHandle
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from spillcache.core.transaction import Reading
+from spillcache.encodings.errors import SpillcacheError, StorageError
+from spillcache.encodings.headers import HEADER_SIZE
+from spillcache.tiers.file import File, file_name
+from spillcache.tiers.writer import Writer
+from spillcache.tools.server.frames import announced_size, changes_in
+from spillcache.tools.server.view import Served
+
+_FOLLOW_SECONDS = 0.01  # well within the time that a snapshot takes to replace the journal
+_READ_BYTES = 1 << 18
+
+
+@dataclass(eq=False)
+class Watch:
+    """What one client watches."""
+
+    keys: dict[bytes, bool] = field(default_factory=dict)
+    """Each as it is stored, and whether it was present."""
+    size_bytes: int = 0
+    is_spoiled: bool = False
+
+
+class _Trail:
+    """A place in the journal. Its file is kept open, since a snapshot may remove it."""
+
+    def __init__(self, writer: Writer, base: int, position: int) -> None:
+        self.writer, self._position = writer, position
+        self._enter(base)
+
+    def _enter(self, base: int) -> None:
+        self._base = base
+        self._file: File | None = self.writer.folder.open(file_name("journal", base))
+
+    def follow(self, tail: int, keys: dict[bytes, set[Watch]]) -> set[tuple[bytes | None, bool]]:
+        """Go on to `tail`, with the result of `changes_in`. Raises EOFError if the way is lost."""
+        changes, size = set(), _READ_BYTES
+        while (start := self._position) < tail:
+            if self._file is None:
+                raise EOFError
+            data = self._file.read(start - self._base, min(size, tail - start))
+            self._position, has_ended, found = changes_in(
+                data, self.writer.region.seed, start, keys
+            )
+            changes |= found
+            if has_ended:
+                self._enter(self._position - HEADER_SIZE)
+            if self._position > start:
+                size = _READ_BYTES
+            elif size < announced_size(data) <= tail - start:
+                size = announced_size(data)
+            else:
+                raise EOFError
+        return changes
+
+
+class Lookout:
+    """The watches of one worker. A call that raises Timeout can be made again."""
+
+    def __init__(self, loop: AbstractEventLoop, cache: Served) -> None:
+        self._loop, self._cache = loop, cache
+        self._watches: dict[bytes, set[Watch]] = {}
+        self._trail: _Trail | None = None
+        self._timer: TimerHandle | None = None
+
+    def add(self, watch: Watch, keys: list[bytes]) -> None:
+        """Watch some more keys from now on."""
+        if self._timer is None:
+            self._timer = self._loop.call_later(_FOLLOW_SECONDS, self._keep_up)
+        self._catch_up()
+        watch.keys |= {key: self._is_present(key) for key in keys}
+        watch.size_bytes += sum(map(len, keys))
+        for key in keys:
+            self._watches.setdefault(key, set()).add(watch)
+
+    def clear(self, watch: Watch) -> None:
+        """Undo every `add`."""
+        for key in watch.keys:
+            self._watches[key].remove(watch)
+            if not self._watches[key]:
+                del self._watches[key]
+        watch.keys, watch.size_bytes, watch.is_spoiled = {}, 0, False
+
+    def holds(self, watch: Watch) -> bool:
+        """Whether no key has been written, or has expired. Ask while other writers are kept out."""
+        if watch.keys:
+            self._catch_up()
+        present = (key for key, was_present in watch.keys.items() if was_present)
+        return not watch.is_spoiled and all(map(self._is_present, present))
+
+    def _is_present(self, key: bytes) -> bool:
+        return self._cache._read(Reading.get, key, False) is not None
+
+    def _keep_up(self) -> None:
+        if self._watches:
+            self._timer = self._loop.call_later(_FOLLOW_SECONDS, self._keep_up)
+            with suppress(SpillcacheError):  # the next turn tries again
+                self._catch_up()
+        else:
+            self._timer = self._trail = None
+
+    def _catch_up(self) -> None:
+        """Spoil the watches on what has changed, or all if that cannot be told."""
+        writer = self._cache._store().writer
+        base, tail = writer.journal_extent(self._cache._caller.timeout)
+        trail, self._trail = self._trail, None
+        with suppress(EOFError, StorageError):
+            if self._watches and trail is not None and trail.writer is writer:
+                for key, is_removal in trail.follow(tail, self._watches):
+                    self._spoil(key, is_removal)
+                self._trail = trail
+                return
+        self._spoil(None, is_removal=False)
+        self._trail = _Trail(writer, base, tail)
+
+    def _spoil(self, changed: bytes | None, is_removal: bool) -> None:
+        """To remove a key that had expired already changes nothing."""
+        for key in self._watches if changed is None else [changed]:
+            for watch in self._watches[key]:
+                watch.is_spoiled |= watch.keys[key] or not is_removal
