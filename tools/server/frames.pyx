@@ -5,7 +5,6 @@ from libc.stdint cimport uint8_t, uint64_t
 from spillcache.encodings.records cimport (
     CLEAR, DELETE, END, FRAME_HEADER_SIZE, Record, frame_size, parse_record
 )
-from spillcache.encodings.unsigned cimport get_uint
 
 
 def changes_in(bytes data not None, uint64_t seed, uint64_t position, dict wanted not None):
@@ -31,8 +30,3 @@ def changes_in(bytes data not None, uint64_t seed, uint64_t position, dict wante
             elif (key := record.entry.key[:record.entry.key_size]) in wanted:
                 changes.add((key, record.action == DELETE))
     return position + offset, False, changes
-
-
-def announced_size(bytes data not None):
-    """The size that the frame at the start of `data` claims, or 0 if it does not get that far."""
-    return FRAME_HEADER_SIZE + get_uint(data, 4) if len(data) >= FRAME_HEADER_SIZE else 0

@@ -14,13 +14,14 @@ from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.math cimport fabs, floor
 from libc.string cimport memcpy
 
+from spillcache.tools.server.forms cimport LONGEST_HEAD
+
 from spillcache.tools.server.shapes import (
     NO_ARRAY, Members, Pairs, Refusal, ReplyTooLarge, Text, Verbatim
 )
 
 
 cdef enum:
-    LONGEST_HEAD = 23  # a mark, a 64-bit integer and CRLF
     KEPT_BYTES = 1 << 20
     LONGEST_ERROR = 1024
 

@@ -10,14 +10,13 @@ cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.string cimport memchr
 
-from spillcache.tools.server.forms cimport read_integer
+from spillcache.tools.server.forms cimport LONGEST_HEAD, read_integer
 
 from spillcache.tools.server.quoting import split_line
 
 
 cdef enum:
     LINE_LIMIT = 65536
-    LONGEST_HEAD = 23  # a mark, a 64-bit integer and CRLF
     INCOMPLETE = 0
     MALFORMED = -1
 

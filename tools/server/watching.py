@@ -13,7 +13,7 @@ from spillcache.encodings.errors import SpillcacheError, StorageError
 from spillcache.encodings.headers import HEADER_SIZE
 from spillcache.tiers.file import File, file_name
 from spillcache.tiers.writer import Writer
-from spillcache.tools.server.frames import announced_size, changes_in
+from spillcache.tools.server.frames import changes_in
 from spillcache.tools.server.view import Served
 
 _FOLLOW_SECONDS = 0.01  # well within the time that a snapshot takes to replace the journal
@@ -41,6 +41,10 @@ class _Trail:
         self._base = base
         self._file: File | None = self.writer.folder.open(file_name("journal", base))
 
+    def is_behind(self) -> bool:
+        """A hint, which takes no lock."""
+        return self._position != self.writer.tail_hint
+
     def follow(self, tail: int, keys: dict[bytes, set[Watch]]) -> set[tuple[bytes | None, bool]]:
         """Go on to `tail`, with the result of `changes_in`. Raises EOFError if the way is lost."""
         changes, size = set(), _READ_BYTES
@@ -56,8 +60,8 @@ class _Trail:
                 self._enter(self._position - HEADER_SIZE)
             if self._position > start:
                 size = _READ_BYTES
-            elif size < announced_size(data) <= tail - start:
-                size = announced_size(data)
+            elif len(data) == size:  # a frame may be longer
+                size *= 2
             else:
                 raise EOFError
         return changes
@@ -104,7 +108,8 @@ class Lookout:
         if self._watches:
             self._timer = self._loop.call_later(_FOLLOW_SECONDS, self._keep_up)
             with suppress(SpillcacheError):  # the next turn tries again
-                self._catch_up()
+                if self._trail is None or self._trail.is_behind():
+                    self._catch_up()
         else:
             self._timer = self._trail = None
 

@@ -157,16 +157,20 @@ def collection_scan(type_name: str) -> Handler:
     return run
 
 
+def _flush_mode(word: bytes) -> str:
+    return words.choice(word, "ASYNC", "SYNC")
+
+
 def flushall(cache: Served, *rest: bytes) -> object:
     """FLUSHALL, which takes the keys of namespaces too."""
-    words.one_of(words.options(rest, "async sync"), "async", "sync")
+    words.optional(rest, _flush_mode)
     cache.clear()
     return OK
 
 
 def flushdb(cache: Served, *rest: bytes) -> object:
     """FLUSHDB, which leaves namespaces as Valkey's leaves other databases."""
-    words.one_of(words.options(rest, "async sync"), "async", "sync")
+    words.optional(rest, _flush_mode)
     found = cache.keys()
     while batch := list(islice(found, _DELETED_AT_ONCE)):
         cache.delete_many(batch)
