@@ -1,17 +1,17 @@
 """Middleware that puts a stored session behind `request.session`, for Starlette and FastAPI."""
 
+import asyncio
 import functools
 import math
-import re
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, overload
 
 from starlette.datastructures import MutableHeaders
-from starlette.requests import cookie_parser
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spillcache.core.base import PathLike
 from spillcache.encodings.errors import SettingError, SpillcacheError
+from spillcache.web.cookies import SessionCookie
 from spillcache.web.session_store import Duration, Sessions, seconds_of
 from spillcache.web.tracking import Draft, user_keys_of
 from spillcache.web.values import ValueCodec
@@ -21,9 +21,6 @@ __all__ = ["Session", "SessionMiddleware", "delete_for_user"]
 
 _TWO_WEEKS = 14 * 24 * 60 * 60
 _WITH_HEADERS = {"http.response.start", "websocket.accept", "websocket.http.response.start"}
-_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_ATTRIBUTE = re.compile(r"[!-:<-~]+")  # Printable, without a semicolon.
-_EXPIRED = "Max-Age=0; Expires=Thu, 01 Jan 1970 00:00:00 GMT"
 
 
 def _marking(method: Callable[..., Any]) -> Any:
@@ -118,39 +115,44 @@ class SessionMiddleware:
         user_key: str | Iterable[str] | None = "user_id",
         **settings: Any,
     ) -> None:
-        _require("session_cookie", session_cookie, _NAME, "letters, digits, '-' and '_'")
-        _require("path", path, _ATTRIBUTE, "ASCII without spaces or semicolons")
-        _require("same_site", same_site, re.compile("(?i)lax|strict|none"), "lax, strict or none")
         self.app = app
-        self._name = session_cookie
-        self._https_only = https_only
-        self._attributes = f"Path={path}; HttpOnly; SameSite={same_site}"
-        if domain is not None:
-            _require("domain", domain, _ATTRIBUTE, "a host name")
-            self._attributes += f"; Domain={domain}"
-        if partitioned:
-            self._attributes += "; Partitioned"
-        cookie_seconds = seconds_of("max_age", max_age)
-        idle_seconds = min(cookie_seconds, seconds_of("idle_timeout", idle_timeout))
-        self._idle_seconds = _TWO_WEEKS if idle_seconds == math.inf else idle_seconds
-        self._max_age = (
-            "" if cookie_seconds == math.inf else f"Max-Age={math.ceil(cookie_seconds)}; "
-        )
-        self._user_keys = user_keys_of(user_key)
-        self._sessions = Sessions(location, **settings)
-        self._codec = ValueCodec(self._sessions.options)
+        self._refusal: str | None = None
+        try:
+            if "secret_key" in settings:
+                raise SettingError("secret_key has no use, since the cookie is an id: leave it out")
+            seconds = seconds_of("max_age", max_age)
+            self._cookie = SessionCookie(
+                session_cookie, seconds, path, same_site, https_only, domain, partitioned
+            )
+            idle_seconds = min(seconds, seconds_of("idle_timeout", idle_timeout))
+            self._idle_seconds = _TWO_WEEKS if idle_seconds == math.inf else idle_seconds
+            self._user_keys = user_keys_of(user_key)
+            self._sessions = Sessions(location, **settings)
+            self._codec = ValueCodec(self._sessions.options)
+        except SettingError as error:
+            # Starlette builds its middleware within the server's first call. A server takes an
+            # exception there for an app without a lifespan, hides it, and starts all the same.
+            if not _is_on_a_loop():
+                raise
+            self._refusal = str(error)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] in ("http", "websocket"):
+            self._require_options()
             await self._serve(scope, receive, send)
             return
         if scope["type"] == "lifespan":
             await self._start_up(receive, send)
         await self.app(scope, receive, send)
 
+    def _require_options(self) -> None:
+        if self._refusal is not None:
+            raise SettingError(self._refusal)
+
     async def _start_up(self, receive: Receive, send: Send) -> None:
-        """Open the cache, so that a bad location stops the server and not its first visitor."""
+        """Open the cache, so that a mistake stops the server and not its first visitor."""
         try:
+            self._require_options()
             await self._sessions.run(lambda _: None)
         except SpillcacheError as error:
             await receive()
@@ -159,7 +161,7 @@ class SessionMiddleware:
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         visit = Visit(self._codec, self._user_keys)
-        cookie = self._cookie_of(scope)
+        cookie = self._cookie.value_in(scope)
         data = await self._sessions.run(lambda it: visit.load(it, cookie)) if cookie else {}
         session = scope["session"] = Session(data, visit, self._sessions)
         settled: Draft | None = None
@@ -198,10 +200,6 @@ class SessionMiddleware:
             raise
         await save_late()
 
-    def _cookie_of(self, scope: Scope) -> str | None:
-        lines = [value.decode("latin-1") for name, value in scope["headers"] if name == b"cookie"]
-        return cookie_parser("; ".join(lines)).get(self._name) if lines else None
-
     async def _with_cookie(
         self, message: Message, scope: Scope, session: Session, draft: Draft
     ) -> Message:
@@ -220,15 +218,14 @@ class SessionMiddleware:
         if "cookie" not in varies and "*" not in varies:
             headers["vary"] = ", ".join([*headers.getlist("vary"), "Cookie"])
         if cookie in (Cookie.SET, Cookie.DELETE):
-            value = f"{visit.id}; {self._max_age}" if cookie is Cookie.SET else f"; {_EXPIRED}; "
-            over_tls = scope.get("scheme") in ("https", "wss")
-            secure = (
-                "; Secure" if (over_tls if self._https_only is None else self._https_only) else ""
-            )
-            headers.append("set-cookie", f"{self._name}={value}{self._attributes}{secure}")
+            value = visit.id if cookie is Cookie.SET else None
+            headers.append("set-cookie", self._cookie.header(scope, value))
         return message
 
 
-def _require(name: str, value: object, pattern: re.Pattern[str], remedy: str) -> None:
-    if not isinstance(value, str) or not pattern.fullmatch(value):
-        raise SettingError(f"{name} cannot be {value!r}: give {remedy}")
+def _is_on_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

@@ -189,3 +189,23 @@ def test_a_bad_location_fails_the_start(tmp_path):
         TestClient(SessionMiddleware(FastAPI(), tmp_path / "file")),
     ):
         pass
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"secret_key": "as for Starlette"}, "secret_key has no use"),
+        ({"same_site": "loose"}, "same_site"),
+        ({"location": "http://127.0.0.1:1"}, "must start with valkey://"),
+    ],
+)
+def test_the_server_is_told_of_a_mistake_in_add_middleware(tmp_path, options, cause):
+    app, messages = FastAPI(), asyncio.Queue()
+    app.add_middleware(SessionMiddleware, **{"location": tmp_path} | options)
+    messages.put_nowait({"type": "lifespan.startup"})
+    with pytest.raises(SettingError, match=cause):
+        asyncio.run(app({"type": "lifespan"}, messages.get, messages.put))
+    answer = messages.get_nowait()
+    assert answer["type"] == "lifespan.startup.failed" and cause in answer["message"]
+    with pytest.raises(SettingError, match=cause):  # as from a server that has no lifespan
+        TestClient(app).get("/")
