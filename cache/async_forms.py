@@ -8,7 +8,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar
 
 from spillcache.cache import Cache
 from spillcache.calls import arguments
-from spillcache.calls.collection_calls import MISSING
+from spillcache.calls.collection_calls import MISSING, UNREADABLE_PAUSE
 from spillcache.encodings.errors import Timeout
 from spillcache.recipes.loop_runner import LoopRunner
 from spillcache.recipes.runners import pauses
@@ -21,7 +21,6 @@ AsyncMethod: TypeAlias = Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]
 GiveBack: TypeAlias = Callable[..., object]
 
 _ITEMS_AT_ONCE = 256
-_UNREADABLE_PAUSE = 1.0
 
 
 def _like(method: Any, call: Any) -> Any:
@@ -143,9 +142,7 @@ def waiting(method: Method[P, R], give_back: GiveBack | None = None) -> AsyncMet
             # Not `result is None`, which is also a moved item that happens to be None.
             if poll.has_result or (pause := next(waits, None)) is None:
                 return result
-            await runner.sleep(
-                min(_UNREADABLE_PAUSE, poll.seconds) if poll.is_unreadable else pause
-            )
+            await runner.sleep(min(UNREADABLE_PAUSE, poll.seconds) if poll.is_unreadable else pause)
 
     made: AsyncMethod[P, R] = _like(method, call)
     return made
@@ -167,7 +164,7 @@ def push_right(cache: Cache, popped: tuple[Any, Any], **_: object) -> None:
 
 def push_many(cache: Cache, popped: list[Any], direction: str, **_: object) -> None:
     """The reverse of `blmpop`."""
-    push = cache.lpush if direction.upper() == "LEFT" else cache.rpush
+    push = cache.lpush if arguments.is_left("direction", direction) else cache.rpush
     push(popped[0], *reversed(popped[1]))
 
 

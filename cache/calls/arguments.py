@@ -99,8 +99,18 @@ def choice(name: str, value: object, *words: str) -> str:
     return word.upper()
 
 
+def is_left(name: str, side: object) -> bool:
+    """Which end of a list an argument names."""
+    return choice(name, side, "LEFT", "RIGHT") == "LEFT"
+
+
+def one_flag(call: str, **flags: object) -> str | None:
+    """The name of the flag that is true, among some that exclude each other."""
+    return one_of(call, **{name: bool(flag) for name, flag in flags.items()})
+
+
 def one_of(call: str, **options: object) -> str | None:
-    """The name of the option that is set, among some that exclude each other."""
+    """The same for options that take a value, which may be 0."""
     given = [name for name, value in options.items() if value is not None and value is not False]
     if len(given) > 1:
         raise SettingError(f"{call} cannot take {' with '.join(given)}: give one of them")

@@ -34,7 +34,7 @@ STORED_TYPES: dict[str, type[Stored]] = {
 }
 
 _FIRST_PAUSE = 0.0001
-_UNREADABLE_PAUSE = 1.0
+UNREADABLE_PAUSE = 1.0
 
 
 def opened(cls: type[S], reading: Reading, key: bytes, entry: Entry | None) -> S:
@@ -160,7 +160,7 @@ class CollectionCalls(Base):
             if left <= 0 or self._in_transaction():
                 return None
             self._caller.may_block()
-            time.sleep(min(_UNREADABLE_PAUSE if result is MISSING else pause, left))
+            time.sleep(min(UNREADABLE_PAUSE if result is MISSING else pause, left))
             pause = min(2 * pause, self._LONGEST_PAUSE)
             result = attempt() if self._any_present(keys) else None
         return result

@@ -107,7 +107,7 @@ class FieldExpiry(Hashes):
     def _expire_fields(
         self, key: Hashable, when: When, fields: tuple[Hashable, ...], **conditions: bool
     ) -> list[int]:
-        condition, names = arguments.one_of("hexpire", **conditions), _names(fields)
+        condition, names = arguments.one_flag("hexpire", **conditions), _names(fields)
         return self._expire_names(self._key(key), names, when, condition)
 
     def _expire_names(
@@ -167,7 +167,7 @@ class FieldExpiry(Hashes):
     ) -> list[Any]:
         """The values of fields, as from `hmget`, which are then given an expiry or lose theirs."""
         encoded, names = self._key(key), _names(fields)
-        when = _when("hgetex", ex=ex, px=px, exat=exat, pxat=pxat, persist=persist)
+        when = _when("hgetex", ex=ex, px=px, exat=exat, pxat=pxat, persist=bool(persist))
         return self._each_value(encoded, self._get_and_expire(encoded, names, when, persist))
 
     def _get_and_expire(
@@ -204,7 +204,7 @@ class FieldExpiry(Hashes):
         """
         encoded = self._key(key)
         packed = self._packed(encoded, field, value, mapping, items)
-        when = _when("hsetex", ex=ex, px=px, exat=exat, pxat=pxat, keepttl=keepttl)
+        when = _when("hsetex", ex=ex, px=px, exat=exat, pxat=pxat, keepttl=bool(keepttl))
         option = getattr(data_persist_option, "value", data_persist_option)  # redis-py's enum
         if option is not None:
             option = arguments.choice("data_persist_option", option, "FNX", "FXX")

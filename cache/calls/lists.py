@@ -16,10 +16,6 @@ from spillcache.structures.stored_list import Item, StoredList
 Wait = float | timedelta | None
 
 
-def _is_left(name: str, side: object) -> bool:
-    return arguments.choice(name, side, "LEFT", "RIGHT") == "LEFT"
-
-
 def _or_none(result: Any) -> Any:
     return None if result is MISSING else result
 
@@ -102,14 +98,17 @@ class Lists(CollectionCalls):
         """[key, items], popped from the first of some lists that exists, or None."""
         sources = self._keys_of("lmpop", keys, count=num_keys)
         count = arguments.integer("count", count, 1)
-        return _or_none(self._pop_first(sources, count, _is_left("direction", direction)))
+        return _or_none(self._pop_first(sources, count, arguments.is_left("direction", direction)))
 
     def blmpop(
         self, timeout: Wait, numkeys: int, *keys: Hashable, direction: str, count: int = 1
     ) -> Any:
         """As `lmpop`, waiting up to `timeout` seconds for an item; 0 is for ever."""
         sources = self._keys_of("blmpop", keys, count=numkeys)
-        count, left = arguments.integer("count", count, 1), _is_left("direction", direction)
+        count, left = (
+            arguments.integer("count", count, 1),
+            arguments.is_left("direction", direction),
+        )
         return self._blocking(sources, timeout, lambda: self._pop_first(sources, count, left))
 
     def blpop(self, keys: Keys, timeout: Wait = 0) -> tuple[Any, Any] | None:
@@ -158,7 +157,7 @@ class Lists(CollectionCalls):
     def _mover(self, first: Hashable, second: Hashable, src: str, dest: str) -> Callable[[], Any]:
         """The call that moves one item, with a result like that of `_take`."""
         source, target = self._key(first), self._key(second)
-        from_left, to_left = _is_left("src", src), _is_left("dest", dest)
+        from_left, to_left = arguments.is_left("src", src), arguments.is_left("dest", dest)
         return lambda: self._move(source, target, from_left, to_left)
 
     def _move(self, source: bytes, target: bytes, from_left: bool, to_left: bool) -> Any:

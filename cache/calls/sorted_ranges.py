@@ -75,7 +75,7 @@ def _selection(
     bylex: bool,
     window: tuple[int, int] | None,
 ) -> Selection:
-    if arguments.one_of("zrange", byscore=byscore, bylex=bylex):
+    if arguments.one_flag("zrange", byscore=byscore, bylex=bylex):
         least, most = (end, start) if desc else (start, end)
         return _between(bylex, least, most, desc, window)
     if window is not None:

@@ -68,7 +68,7 @@ class SortedSets(SortedAlgebra):
         rows = [(encode_key(it), arguments.number("a score", n)) for it, n in given]
         arguments.some("zadd", "member", rows)
         if nx or (gt and lt):
-            arguments.one_of("zadd", nx=nx, xx=xx, gt=gt, lt=lt)
+            arguments.one_flag("zadd", nx=nx, xx=xx, gt=gt, lt=lt)
         if incr and len(rows) > 1:
             raise SettingError("zadd takes one member with incr")
         return self._add_rows(self._key(key), rows, (nx, xx, ch, incr, gt, lt))

@@ -18,6 +18,14 @@ def cache(request, open_cache, clock):
     return open_cache(clock=clock, **request.param)
 
 
+def test_a_flag_of_zero_is_not_set(cache):
+    assert cache.zadd("zset", {"a": 10, "b": 20}, nx=1, xx=0) == 2
+    assert cache.zrange("zset", 0, -1, byscore=0) == ["a", "b"]
+    assert cache.hsetex("hash", "field", 1, ex=60, keepttl=0) == 1
+    assert cache.hgetex("hash", "field", ex=70, persist=0) == [1]
+    assert cache.hexpire("hash", 80, "field", nx=0) == [1]
+
+
 def test_a_new_collection_takes_the_default_expiry_and_writes_keep_it(open_cache, clock):
     cache = open_cache(clock=clock, default_expire=10)
     one_of_each(cache)

@@ -256,6 +256,7 @@ def test_a_cancelled_acquire_holds_nothing_and_a_cancelled_release_releases(cach
         lambda shared: shared.blpop("list"),
         lambda shared: shared.brpop("list"),
         lambda shared: shared.blmpop(0, 1, "list", direction="LEFT", count=2),
+        lambda shared: shared.blmpop(0, 1, "list", direction=b"left", count=2),
         lambda shared: shared.blmpop(0, 1, "list", direction="RIGHT", count=2),
         lambda shared: shared.bzpopmin("zset"),
         lambda shared: shared.bzpopmax("zset"),
