@@ -63,6 +63,14 @@ def test_memoize_runs_once(cache):
     assert cache.get(double.__cache_key__(2)) == 4
 
 
+def test_a_memoized_result_that_is_too_large_still_reaches_the_caller(cache):
+    zeros = cache.memoize(name="zeros", timeout=60, version=2)(lambda size: bytes(size))
+    with pytest.warns(RuntimeWarning, match="not stored"):
+        assert len(zeros(2**24 + 1)) == 2**24 + 1
+    value, deadline = cache.get(zeros.__cache_key__(len(zeros(1))), version=2, expire_time=True)
+    assert value == b"\0" and deadline is not None
+
+
 def test_aincr_is_atomic_and_backends_share_a_handle(cache):
     async def main():
         await asyncio.gather(*(cache.aincr("n") for _ in range(100)))

@@ -1,8 +1,7 @@
 """`DjangoCache`: Django's cache calls with diskcache's extra arguments, on a `FanoutCache`."""
 
-import functools
 import os
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection, Hashable
 from typing import Any, BinaryIO
 
 from asgiref.sync import sync_to_async
@@ -12,11 +11,9 @@ from spillcache.compat.diskcache.core import Cache
 from spillcache.compat.diskcache.deque import Deque
 from spillcache.compat.diskcache.fanout import FanoutCache
 from spillcache.compat.diskcache.index import Index
-from spillcache.compat.diskcache.memoizing import Decorator, key_maker
+from spillcache.compat.diskcache.memoizing import Decorator, memoizer
 from spillcache.web.django.backend import storing
 from spillcache.web.django.configuration import secrets
-
-_MISSING: Any = object()
 
 # Under ASGI Django makes a backend for each request, so the caches are the process's.
 _caches: dict[Hashable, FanoutCache] = {}
@@ -205,22 +202,18 @@ class DjangoCache(BaseCache):
         ignore: Collection[int | str] = (),
     ) -> Decorator:
         """A decorator that stores a function's results by its arguments."""
-        if callable(name):
-            raise TypeError("memoize makes the decorator, so call it: write @cache.memoize()")
+        expire = self.get_backend_timeout(timeout)
+        return memoizer(_Version(self, version), name, typed, expire, tag, ignore)
 
-        def decorate(function: Callable[..., Any]) -> Any:
-            key_for = key_maker(function, name, typed, ignore)
 
-            @functools.wraps(function)
-            def memoized(*args: Any, **kwargs: Any) -> Any:
-                key = key_for(*args, **kwargs)
-                result = self.get(key, _MISSING, version, retry=True)
-                if result is _MISSING:
-                    result = function(*args, **kwargs)
-                    self.set(key, result, timeout, version, tag=tag)
-                return result
+class _Version:
+    """One version of a backend's keys, as a `memoizing.Store`."""
 
-            vars(memoized)["__cache_key__"] = key_for
-            return memoized
+    def __init__(self, backend: DjangoCache, version: int | None) -> None:
+        self._backend, self._version = backend, version
 
-        return decorate
+    def get(self, key: Any, default: Any, *, retry: bool) -> Any:
+        return self._backend.get(key, default, self._version, retry=retry)
+
+    def set(self, key: Any, value: Any, expire: Any, *, tag: Hashable, retry: bool) -> bool:
+        return self._backend.set(key, value, expire, self._version, tag=tag, retry=retry)
