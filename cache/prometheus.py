@@ -8,7 +8,8 @@ try:
     from prometheus_client.registry import Collector
 except ImportError as error:
     raise ImportError(
-        "spillcache.prometheus needs prometheus-client: install spillcache[prometheus]"
+        "spillcache.prometheus needs prometheus-client; install the extra: "
+        "pip install 'spillcache[prometheus]'"
     ) from error
 
 from spillcache.cache import Cache

@@ -213,7 +213,8 @@ def _whole_number(value: Any) -> int | None:
         return None
 
 
-def _size_bytes(value: object) -> int | None:
+def parse_size(value: object) -> int | None:
+    """The bytes in a size, or None if `value` is not one."""
     if not isinstance(value, str):
         return _whole_number(value)
     text = value.strip().lower()
@@ -241,6 +242,8 @@ def _refusal(name: str, value: object, remedy: str) -> SettingError:
 def _unknown(name: object) -> SettingError:
     import difflib
 
+    if name == "near":
+        return SettingError("near is for opening a server's URL: with a directory, leave it out")
     known = [*_STORED, *_PER_HANDLE]
     spelled = str(name).lower().replace("-", "_").replace("ziplist", "listpack")
     nearest = difflib.get_close_matches(spelled, known, n=1)
@@ -255,7 +258,7 @@ def _unknown(name: object) -> SettingError:
 
 def _size(low: int, high: int) -> Check:
     def check(name: str, value: object) -> int:
-        size_bytes = _size_bytes(value)
+        size_bytes = parse_size(value)
         if size_bytes is None or not low <= size_bytes <= high:
             raise _refusal(
                 name,

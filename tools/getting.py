@@ -2,6 +2,7 @@
 
 import json
 import pickletools
+import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -20,6 +21,7 @@ _SHOWN_BYTES = 1 << 16
 _SHOWN_LINES = 2000
 _SHOWN_OPERATIONS = 200
 _SIGNATURE_SIZE = 32
+_SAMPLED_KEYS = 1000
 _CUT = "... cut short; --json and --raw give it all"
 
 
@@ -64,7 +66,32 @@ def _absence(inspector: Inspector, name: Name, key: bytes) -> str:
             other = names.parse(name.key, is_literal=True)
             if glance.footprint(within(inspector.cache, name.namespace)._key(other)):
                 return f"there is no key {name}, but with --literal there is {names.show(other)}"
+    if not name.namespace and (elsewhere := _in_a_namespace(inspector, name)):
+        return f"there is no key {name}, but there is {elsewhere}; give {_arguments(elsewhere)}"
     return f"there is no key {name}"
+
+
+def _in_a_namespace(inspector: Inspector, name: Name) -> Name | None:
+    """Nothing lists the namespaces, so only those of a sample of the keys are tried."""
+    sample = islice(inspector.named(), _SAMPLED_KEYS)
+    for namespace in dict.fromkeys(other.namespace for other, _ in sample):
+        if inspector.glance().footprint(within(inspector.cache, namespace)._key(name.key)):
+            return Name(namespace, name.key)
+    return None
+
+
+def _arguments(name: Name) -> str:
+    """What selects a key, quoted for a shell."""
+    parts = *name.namespace, name.key
+    is_text = all(names.show(part) == part for part in parts)
+    *namespace, key = (str(part) if is_text else repr(part) for part in parts)
+    words = [f"--namespace={_quoted(it)}" for it in namespace] + ["--"] * key.startswith("-")
+    return " ".join(["--literal"] * (not is_text) + words + [_quoted(key)])
+
+
+def _quoted(word: str) -> str:
+    """Literals are full of single quotes, of which `shlex` makes five characters each."""
+    return f'"{word}"' if "'" in word and not {*word} & {*'"$`!\\'} else shlex.quote(word)
 
 
 def _print_about(name: Name, content: Content, about: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from spillcache.core import kinds
 from spillcache.encodings.keys import decode_key, encode_key
+from spillcache.encodings.tagging import encode_tag
 from spillcache.settings import NEVER, parse_expire
 from spillcache.tools import names, notation
 from spillcache.tools.contents import Content
@@ -14,7 +15,6 @@ from spillcache.tools.notation import Json
 
 FIELDS = ("key", "value", "type", "namespace", "tag", "expire", "expires_at", "fields_expire_at")
 
-_MAX_TAG_SIZE = 1024
 _LATEST_SECONDS = 1e11  # the year 5138; anything later is in milliseconds by mistake
 
 
@@ -66,9 +66,7 @@ def load(line: Json, now_ms: int) -> tuple[Name, Content]:
             raise ValueError(f'"{field}" is missing')
     namespace = () if line.get("namespace") is None else notation.load_key(line["namespace"])
     namespace = namespace if isinstance(namespace, tuple) else (namespace,)
-    tag = None if line.get("tag") is None else _load_name(line["tag"])
-    if tag and len(tag) > _MAX_TAG_SIZE:
-        raise ValueError(f"a tag may take {_MAX_TAG_SIZE:,} bytes, and this one {len(tag):,}")
+    tag = None if line.get("tag") is None else encode_tag(notation.load_key(line["tag"]))
     type_name = "value" if line.get("type") is None else str(line["type"]).strip().lower()
     content = Content(type_name, _load_items(type_name, line), _load_expiry(line, now_ms), tag)
     return Name(namespace, notation.load_key(line["key"])), content

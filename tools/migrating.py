@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from spillcache.compat.diskcache.migration import migrate as copy_diskcache
+from spillcache.compat.diskcache.settings import holds_cache
 from spillcache.compat.diskcache.source import caches_in
 from spillcache.locations import is_url
 from spillcache.tools import output
@@ -37,6 +38,8 @@ def _from_diskcache(options: Namespace) -> int:
         source, target = target, source
     if not source.is_dir():
         raise Failure(f"{source} is not a directory; name the one that diskcache wrote")
+    if holds_cache(source) and not caches_in(source):
+        raise Failure(f"{source} is a spillcache; to copy it to a directory, use `backup`")
     settings = parse_settings(options.set)
     with output.progress("Copying") as advance:
         done = copy_diskcache(

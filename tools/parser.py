@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from spillcache import __version__
 from spillcache.core.kinds import TYPES
-from spillcache.settings import Options, _size_bytes
+from spillcache.settings import Options, parse_size
 from spillcache.tools.outcome import Failure
 
 Argument = tuple[tuple[str, ...], dict[str, Any]]
@@ -63,7 +63,7 @@ def _mode(text: str) -> int:
 
 
 def _size(text: str) -> int:
-    size = _size_bytes(text)
+    size = parse_size(text)
     if size is None or not 1 << 10 <= size <= 1 << 40:
         raise ArgumentTypeError(f"give a size from 1KiB to 1TiB, such as 64MiB, not {text!r}")
     return size

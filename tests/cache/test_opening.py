@@ -310,3 +310,8 @@ def test_an_almost_empty_cache_takes_little_room(open_cache):
     cache.set_many(CONTENT)
     assert cache.stats().ram_used < 1 << 20
     assert sum(file.stat().st_size for file in Path(cache.directory).iterdir()) < 1 << 19
+
+
+def test_near_with_a_directory_is_told_to_need_a_url(tmp_path):
+    with pytest.raises(SettingError, match="near is for opening a server's URL"):
+        Cache(tmp_path / "cache", near=tmp_path / "near")

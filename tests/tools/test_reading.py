@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shlex
 import sys
 import uuid
 from html.parser import HTMLParser
@@ -137,6 +138,20 @@ def test_each_listed_key_can_be_named(run, path):
     assert values == set(range(len(keys)))
     assert "with --literal there is -2.5" in run("get", path, "--", "-2.5", status=1).error
     assert "literal" in run("get", path, "-l", "print(1)", status=2).error
+
+
+@pytest.mark.parametrize("namespace", ["shop", ("django", ""), "-it's $x"])
+def test_a_missing_key_is_pointed_to_in_its_namespace(run, path, namespace):
+    with Cache(path) as cache:
+        cache.namespace(namespace).set(":1:n", 5)
+    advice = run("get", path, ":1:n", status=1).error.partition("; give ")[2]
+    assert run("get", path, "--json", *shlex.split(advice)).json["value"] == 5
+    assert run("get", path, "other", status=1).error == "spillcache: there is no key other\n"
+
+
+def test_migrate_between_two_caches_points_to_backup(run, path, tmp_path):
+    Cache(path).close()
+    assert "use `backup`" in run("migrate", path, tmp_path / "new", status=2).error
 
 
 def test_expired_keys_are_told_apart(run, path, open_cache, clock):

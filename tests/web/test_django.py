@@ -178,6 +178,13 @@ def test_the_checks_name_what_is_wrong_and_create_nothing(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["file", "open"]
 
 
+def test_the_checks_complete_a_session_engine_that_names_the_package(tmp_path):
+    engine = "spillcache.web.django"
+    with override_settings(SESSION_ENGINE=engine, SESSION_SPILLCACHE_LOCATION=tmp_path):
+        (found,) = checks.check_sessions()
+    assert found.id == "spillcache.E002" and f"give '{engine}.sessions'" in found.msg
+
+
 def test_the_checks_refuse_a_network_filesystem(tmp_path, monkeypatch):
     monkeypatch.setattr(type(system.current), "filesystem", lambda *_: "nfs4")
     with override_settings(SESSION_SPILLCACHE_LOCATION=tmp_path / "new"):

@@ -62,6 +62,9 @@ def check_caches(**_: Any) -> list[checks.CheckMessage]:
 def check_sessions(**_: Any) -> list[checks.CheckMessage]:
     """The session engine has a usable location."""
     name = "SESSION_SPILLCACHE_LOCATION"
+    if __package__ == settings.SESSION_ENGINE:
+        problem = f"SESSION_ENGINE cannot be {__package__!r}: give {sessions.__name__!r}"
+        return [checks.Error(problem, id="spillcache.E002")]
     if sessions.__name__ != settings.SESSION_ENGINE and not hasattr(settings, name):
         return []
     try:
