@@ -112,7 +112,8 @@ def verify(cache: Cache, names: list[str], acknowledged: set[str]) -> None:
             else:
                 extra_count += 1
     say(f"All {promised_count:,} acknowledged writes are intact.")
-    say(f"So are {extra_count:,} more, from the file that the killed worker was storing.")
+    if extra_count:
+        say(f"So are {extra_count:,} more, from the file that the killed worker was storing.")
 
 
 def describe(cache: Cache) -> None:

@@ -1,6 +1,9 @@
 """A FastAPI site with sessions. It asks for no password, so it is for trying out only.
 
+pip install '.[fastapi]' uvicorn websockets
 uvicorn --app-dir examples fastapi_app:app
+
+With the valkey extra, EXAMPLE_URL can name a server for the sessions.
 """
 
 import os
@@ -14,6 +17,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from spillcache.web.asgi import SessionMiddleware
 
 DIRECTORY = Path(os.environ.get("EXAMPLE_DIRECTORY", "~/.cache/spillcache-examples"))
+LOCATION = os.environ.get("EXAMPLE_URL") or DIRECTORY / "fastapi"
 PAGE = """<!doctype html><title>FastAPI</title>
 <p id="state">{user} has {count}</p>
 <form method="post">
@@ -26,7 +30,7 @@ PAGE = """<!doctype html><title>FastAPI</title>
 <script>new WebSocket("/greeting").onmessage = (e) => (greeting.textContent = e.data)</script>"""
 
 app = FastAPI()
-app.add_middleware(SessionMiddleware, location=DIRECTORY / "fastapi")
+app.add_middleware(SessionMiddleware, location=LOCATION)
 
 
 @app.get("/")
