@@ -10,8 +10,8 @@ from spillcache import async_forms, locations
 from spillcache.async_forms import quick, scanning, slow, waiting
 from spillcache.cache import Cache
 from spillcache.core.base import PathLike
-from spillcache.encodings.errors import Timeout, UnsupportedType
-from spillcache.recipes.flight import MISSING, Flight
+from spillcache.encodings.errors import Timeout, Unavailable, UnsupportedType
+from spillcache.recipes.flight import MISSING, Flight, warn_not_cached
 from spillcache.recipes.locks import AsyncLock, AsyncRateLimiter
 from spillcache.recipes.loop_runner import LoopRunner
 from spillcache.recipes.memoizing import Memoizer
@@ -74,7 +74,7 @@ class AsyncCache:
 
     @property
     def directory(self) -> str:
-        """The absolute path of the cache's directory."""
+        """The absolute path of the cache's directory, or its URL without the login."""
         return self._cache.directory
 
     @property
@@ -141,10 +141,15 @@ class AsyncCache:
             result = fn() if is_async else await self._runner.run_slow(lambda _: fn())
             return await result if inspect.isawaitable(result) else result
 
-        value = await self.get(key, MISSING)
-        if value is MISSING:
-            value = await Flight(self._runner, key, expire).compute_async(compute)
-        return value
+        try:
+            value = await self.get(key, MISSING)
+        except Unavailable as error:
+            warn_not_cached(error)
+        else:
+            if value is MISSING:
+                return await Flight(self._runner, key, expire).compute_async(compute)
+            return value
+        return await compute()
 
     def memoize(
         self,

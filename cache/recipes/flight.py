@@ -133,7 +133,7 @@ class Flight:
         except SpillcacheError as error:
             message = f"the result for {self._key!r:.80} was returned but not stored: {error}"
             logger().warning("%s", message)
-            _warn(f"a result was not cached: {error}")
+            warn_not_cached(error)
 
     async def _leave(self) -> None:
         _heartbeat.discard(self)
@@ -149,12 +149,12 @@ class Flight:
             logger().debug("the lease on %.80r was not renewed: %s", self._key, error)
 
 
-def _warn(message: str) -> None:
+def warn_not_cached(error: SpillcacheError) -> None:
     """Warn from the caller's line, however many of our own frames lie between."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and frame.f_globals.get("__package__") in (__package__, "spillcache"):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, RuntimeWarning, stacklevel=level)
+    warnings.warn(f"a result was not cached: {error}", RuntimeWarning, stacklevel=level)
 
 
 def _shortened(key: bytes) -> bytes:

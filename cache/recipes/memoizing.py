@@ -8,10 +8,10 @@ from collections.abc import Callable, Coroutine, Hashable, Iterable
 from types import MethodType
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
-from spillcache.encodings.errors import SettingError, UnsupportedType, ValueTooLarge
+from spillcache.encodings.errors import SettingError, Unavailable, UnsupportedType, ValueTooLarge
 from spillcache.encodings.keys import encode_key
 from spillcache.recipes.call_keys import CallKeys
-from spillcache.recipes.flight import MISSING, Flight
+from spillcache.recipes.flight import MISSING, Flight, warn_not_cached
 from spillcache.recipes.runners import Backend, Blocking, Expire, Runner
 from spillcache.settings import parse_expire
 
@@ -116,10 +116,15 @@ class Memoizer(Generic[Found_co, Count_co]):
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             key = key_for(bind(*args, **kwargs))
-            value = get(key, MISSING)
-            if value is MISSING:
-                return Flight(runner, key, *storing).compute(function, *args, **kwargs)
-            return value
+            try:
+                value = get(key, MISSING)
+            except Unavailable as error:
+                warn_not_cached(error)
+            else:
+                if value is MISSING:
+                    return Flight(runner, key, *storing).compute(function, *args, **kwargs)
+                return value
+            return function(*args, **kwargs)
 
         return wrapper
 
@@ -128,11 +133,16 @@ class Memoizer(Generic[Found_co, Count_co]):
 
         async def wrapper(*args: Any, **kwargs: Any) -> Any:
             key = keys.key(keys.bind(*args, **kwargs))
-            value = await runner.run(lambda cache: cache.get(key, MISSING))
-            if value is MISSING:
-                flight = Flight(runner, key, *storing)
-                return await flight.compute_async(lambda: function(*args, **kwargs))
-            return value
+            try:
+                value = await runner.run(lambda cache: cache.get(key, MISSING))
+            except Unavailable as error:
+                warn_not_cached(error)
+            else:
+                if value is MISSING:
+                    flight = Flight(runner, key, *storing)
+                    return await flight.compute_async(lambda: function(*args, **kwargs))
+                return value
+            return await function(*args, **kwargs)
 
         return wrapper
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from spillcache.encodings.errors import UnsupportedType
-from spillcache.recipes.flight import MISSING, Flight
+from spillcache.encodings.errors import Unavailable, UnsupportedType
+from spillcache.recipes.flight import MISSING, Flight, warn_not_cached
 from spillcache.recipes.locks import Lock, RateLimiter
 from spillcache.recipes.runners import Backend, Blocking, Expire, Result, Runner
 from spillcache.settings import parse_expire
@@ -27,11 +27,16 @@ class Recipes:
         Of all the callers that miss together, in any process, one runs `fn` and the rest wait.
         """
         check_computation(fn, expire)
-        value: Result = self.get(key, MISSING)
+        is_reached = True
+        try:
+            value: Result = self.get(key, MISSING)
+        except Unavailable as error:
+            warn_not_cached(error)
+            value, is_reached = MISSING, False
         if value is MISSING:
             if getattr(getattr(fn, "__code__", None), "co_flags", 0) & _CO_COROUTINE:
                 raise UnsupportedType("fn cannot be async here: use AsyncCache.get_or_set")
-            value = Flight(Blocking(self), key, expire).compute(fn)
+            value = Flight(Blocking(self), key, expire).compute(fn) if is_reached else fn()
         return value
 
     def memoize(
