@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 from tests.remote.servers import HOST
@@ -15,6 +16,7 @@ class Proxy:
         self._listener = socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
         self.url = f"valkey://{HOST}:{self.port}"
+        self.pause_seconds = 0  # before each 64 KiB at most
         self._marks, self._doomed = [], set()
         self._sockets, self._subscribers, self._holds = [], set(), []
         threading.Thread(target=self._accept, daemon=True).start()
@@ -49,6 +51,8 @@ class Proxy:
                     if held == ("requests" if is_request else traffic) and part in data:
                         caught.set()
                         released.wait()
+                if self.pause_seconds:
+                    time.sleep(self.pause_seconds)
                 target.sendall(data)
         _shut(target, socket.SHUT_WR)
 

@@ -19,6 +19,7 @@ from spillcache import (
     SettingError,
     Unavailable,
     Unconfirmed,
+    ValueTooLarge,
 )
 from spillcache.recipes import flight
 from tests.kills.processes import Child
@@ -296,6 +297,14 @@ def test_clear_spares_other_caches_and_other_programs(own_server, open_location)
 def test_what_has_no_meaning_on_a_server_is_refused(shared_server, open_location, call, words):
     with pytest.raises(SettingError, match=words):
         call(open_location(shared_server.url))
+
+
+def test_more_keys_than_a_script_can_pass_on_are_refused(shared_server, open_location):
+    cache = open_location(with_own_prefix(shared_server.url))
+    cache.sadd("target", 1)
+    with pytest.raises(ValueTooLarge, match="fewer"):
+        cache.sunionstore("target", list(range(9000)))
+    assert cache.smembers("target") == {1}
 
 
 GREENLETS = """

@@ -15,7 +15,8 @@ from typing import Any
 from spillcache.encodings.errors import SettingError
 from spillcache.tiers.forking import native
 from spillcache.tiers.remote.address import Address, Node, show_node
-from spillcache.tiers.remote.requests import Argument, Refusal
+from spillcache.tiers.remote.deadlines import DeadlineSocket
+from spillcache.tiers.remote.requests import PASSING_CODES, Argument, Refusal
 
 try:
     from valkey import connection, exceptions
@@ -40,27 +41,51 @@ class _Parser(connection.DefaultParser):  # type: ignore[misc]
         return exceptions.ResponseError(response)
 
 
+class _Bounded(connection.AbstractConnection):  # type: ignore[misc]
+    """Connecting to each address of a host, TLS and the login all share one deadline."""
+
+    def __init__(self, deadline: float, **arguments: Any) -> None:
+        self._deadline = deadline
+        super().__init__(**arguments)
+
+    socket_timeout = socket_connect_timeout = property(
+        lambda self: _left(self._deadline), lambda self, _: None
+    )
+
+    def _connect(self) -> DeadlineSocket:
+        return DeadlineSocket(super()._connect(), self._deadline)
+
+
+class _Tcp(_Bounded, connection.Connection): ...  # type: ignore[misc]
+
+
+class _Tls(_Bounded, connection.SSLConnection): ...  # type: ignore[misc]
+
+
+class _Unix(_Bounded, connection.UnixDomainSocketConnection): ...  # type: ignore[misc]
+
+
 class Link:
     """One connection to one node, for one thread at a time. Deadlines are `time.monotonic()`."""
 
-    def __init__(self, address: Address, node: Node, deadline: float, protocol: int = 2) -> None:
+    def __init__(self, address: Address, node: Node, deadline: float) -> None:
         """Connect and log in. Raises LinkLost, or SettingError if trying again cannot help."""
         self.node = node
         self._address = address
+        cls: type[_Bounded]
         if not node[1]:
-            cls, where = connection.UnixDomainSocketConnection, dict[str, object](path=node[0])
+            cls, where = _Unix, dict[str, object](path=node[0])
         else:
-            cls = connection.Connection if address.tls is None else connection.SSLConnection
+            cls = _Tcp if address.tls is None else _Tls
             where = dict(address.tls or (), host=node[0], port=node[1], socket_keepalive=True)
         self._connection = cls(
+            deadline,
             **where,
             db=address.db,
             username=address.username,
             password=address.password,
-            socket_timeout=_left(deadline),
-            socket_connect_timeout=_left(deadline),
             parser_class=_Parser,
-            protocol=protocol,
+            protocol=2,
             lib_name=None,
             lib_version=None,
         )
@@ -75,7 +100,8 @@ class Link:
             reason, where = self._address.without_password(str(error)), show_node(self.node)
             if reason.startswith(_LOGIN_CODES) or "AUTH" in reason:
                 return SettingError(f"{where} refused the login; check the URL's user and password")
-            if isinstance(error, exceptions.ResponseError) and "max number" not in reason:
+            is_passing = Refusal(reason).code in PASSING_CODES
+            if isinstance(error, exceptions.ResponseError) and not is_passing:
                 return SettingError(f"{where} refused the connection; check the URL: {reason}")
             if self._address.tls is not None and _is_tls_mistake(error.__context__):
                 return SettingError(
@@ -113,11 +139,12 @@ class Link:
         except exceptions.ValkeyError as error:
             raise LinkLost(str(error)) from None
 
-    def has_input(self, seconds: float = 0) -> bool:
-        """Whether something arrives within `seconds`. Raises LinkLost if the peer has closed."""
+    def has_input(self) -> bool:
+        """Whether something has arrived. Raises LinkLost if the peer has closed."""
         self._require_open()
+        self._connection._sock.deadline = 0
         try:
-            return bool(self._connection.can_read(seconds))
+            return bool(self._connection.can_read())
         except exceptions.ValkeyError as error:
             self.close()
             raise LinkLost(str(error)) from None
@@ -129,7 +156,7 @@ class Link:
 
     def _limit(self, deadline: float) -> None:
         self._require_open()
-        self._connection._sock.settimeout(_left(deadline))
+        self._connection._sock.deadline = max(deadline, time.monotonic() + _SHORTEST_WAIT)
 
     def _require_open(self) -> None:
         if not self.is_open:  # or the client would connect again, and lose WATCH or tracking
@@ -165,9 +192,9 @@ class Pool:
         self._reset()
 
     def _reset(self) -> None:
-        self._pid = os.getpid()
         self._shared: defaultdict[Node, list[Link]] = defaultdict(list)
         self._of_thread = native("_local")()
+        self._pid = os.getpid()  # last, or another thread could take one of the parent's links
 
     def _idle(self) -> defaultdict[Node, list[Link]]:
         if self._pid != os.getpid():

@@ -6,6 +6,12 @@ from typing import NamedTuple, TypeAlias
 
 Argument: TypeAlias = bytes | str | int | float
 
+# With these the server says that it has not run the command, and may be able to soon.
+PASSING_CODES = frozenset(
+    ("TRYAGAIN", "CLUSTERDOWN", "LOADING", "BUSY", "MASTERDOWN", "READONLY", "NOREPLICAS")
+)
+REDIRECT_CODES = frozenset(("MOVED", "ASK"))
+
 
 class Script:
     """Lua that the server runs atomically.

@@ -15,19 +15,14 @@ from spillcache.encodings.errors import (
     StorageError,
     Unavailable,
     Unconfirmed,
+    ValueTooLarge,
 )
-from spillcache.tiers.log import logger
 from spillcache.tiers.remote.address import Address, Node, show_node
 from spillcache.tiers.remote.links import LinkLost, Pool
-from spillcache.tiers.remote.requests import Refusal, Request
+from spillcache.tiers.remote.outages import Outages
+from spillcache.tiers.remote.requests import PASSING_CODES, REDIRECT_CODES, Refusal, Request
 
 SLOT_COUNT = 16384
-
-# With these the server says that it has not run the command, and may be able to soon.
-PASSING_CODES = frozenset(
-    ("TRYAGAIN", "CLUSTERDOWN", "LOADING", "BUSY", "MASTERDOWN", "READONLY", "NOREPLICAS")
-)
-REDIRECT_CODES = frozenset(("MOVED", "ASK"))
 
 _FIRST_PAUSE = 0.001
 _LONGEST_PAUSE = 0.1
@@ -89,8 +84,7 @@ class Servers:
         """The primary of each slot; or the one server."""
         self._is_stale = True
         self._suspect: Node | None = None
-        self._down: set[Node | None] = set()
-        """Nodes that a call has waited for in vain. Later calls try them once, and do not wait."""
+        self._outages = Outages(address.url)
 
     def is_cluster(self, timeout: float) -> bool:
         """Whether keys are spread over slots."""
@@ -119,8 +113,8 @@ class Servers:
     def _layout(self, patience: Patience) -> list[Node]:
         while self._owners is None or (self._is_stale and len(self._owners) > 1):
             try:
-                self._owners, self._is_stale = self._discover(patience.deadline), False
-                self._down.discard(None)
+                with self._outages.trying(None, patience.deadline):
+                    self._owners, self._is_stale = self._discover(patience.deadline), False
             except LinkLost as lost:
                 self._pause(patience, None, lost)
         return self._owners
@@ -139,9 +133,15 @@ class Servers:
                 return _owners_in(reply, node)
             if reply.code == "NOAUTH":
                 raise self.error_for(reply, node)
-            if reply.code not in PASSING_CODES:
+            if reply.code in PASSING_CODES:
+                failure = str(reply)
+            elif len(set(self.address.seeds)) == 1:
                 return [node]
-            failure = str(reply)
+            else:  # each process would settle on whichever answered it first
+                raise SettingError(
+                    f"the URL names several servers, and {show_node(node)} is not a cluster's, or "
+                    "does not allow this user CLUSTER SLOTS; name only the primary"
+                )
         raise LinkLost(failure)
 
     def _exchange(self, node: Node, commands: list[Any], deadline: float) -> list[Any]:
@@ -160,29 +160,26 @@ class Servers:
         while True:
             target = asked or node or _route(self._layout(patience), request.keys)
             commands = [*[("ASKING",)] * (asked is not None), request.words(with_source)]
-            link = None
+            following, link = [request.then] if request.then else [], None
             try:
-                link = self.pool.take(target, patience.deadline, request.writes)
-                following = [request.then] if request.then else []
-                replies = link.exchange([*commands, *following], patience.deadline)
+                with self._outages.trying(target, patience.deadline):
+                    link = self.pool.take(target, patience.deadline, request.writes)
+                    replies = link.exchange([*commands, *following], patience.deadline)
             except LinkLost as lost:
-                self._lose(target, lost, may_have_written=link is not None and request.writes)
+                self._lose(target, lost, patience, link is not None and request.writes)
                 if link is None or not patience.wait():
                     self._pause(patience, target, lost)
                 asked = None
                 continue
             self.pool.give_back(link)
-            if target in self._down:
-                self._down.discard(target)
-                logger().info("%s answers again", show_node(target))
             if not isinstance(reply := replies[len(commands) - 1], Refusal):
                 return (reply, replies[-1]) if following else reply
             if reply.code == "NOSCRIPT" and not with_source:
                 with_source = True
             else:
-                asked = self.overcome(reply, target, patience)
+                asked = self._overcome(reply, target, patience)
 
-    def overcome(self, refusal: Refusal, node: Node, patience: Patience) -> Node | None:
+    def _overcome(self, refusal: Refusal, node: Node, patience: Patience) -> Node | None:
         """Get ready to send a request again, or raise. Returns the node that ASK names."""
         if refusal.code not in REDIRECT_CODES | PASSING_CODES:
             raise self.error_for(refusal, node)
@@ -214,13 +211,15 @@ class Servers:
         for node, positions in by_node.items():
             link = None
             try:
-                link = self.pool.take(node, patience.deadline)
                 commands = [requests[position].words() for position in positions]
-                replies |= zip(positions, link.exchange(commands, patience.deadline), strict=True)
+                with self._outages.trying(node, patience.deadline):
+                    link = self.pool.take(node, patience.deadline)
+                    answers = link.exchange(commands, patience.deadline)
+                replies |= zip(positions, answers, strict=True)
                 self.pool.give_back(link)
             except LinkLost as lost:
                 writes = any(requests[position].writes for position in positions)
-                self._lose(node, lost, may_have_written=link is not None and writes)
+                self._lose(node, lost, patience, link is not None and writes)
         return [
             replies[position]
             if position in replies and not isinstance(replies[position], Refusal)
@@ -228,22 +227,23 @@ class Servers:
             for position, request in enumerate(requests)
         ]
 
-    def _lose(self, node: Node, lost: LinkLost, may_have_written: bool) -> None:
+    def _lose(self, node: Node, lost: LinkLost, patience: Patience, may_have_written: bool) -> None:
         self.pool.close(node)
         self.forget_layout(node)
         if may_have_written:
-            raise unconfirmed(node, lost) from None
+            error = unconfirmed(node, lost)
+            if patience.left() <= 0:
+                self._outages.begin(node, error)
+            raise error from None
 
     def _pause(self, patience: Patience, node: Node | None, lost: LinkLost) -> None:
-        if node in self._down or not patience.wait():
+        if node in self._outages or not patience.wait():
             error = self._unavailable(node, lost)
-            if node not in self._down:
-                self._down.add(node)
-                logger().warning("%s", error.strerror)
+            self._outages.begin(node, error)
             raise error from None
 
     def _unavailable(self, node: Node | None, reason: Exception) -> Unavailable:
-        where = self.address.url if node is None else show_node(node)
+        where = self._outages.name_of(node)
         return Unavailable(
             errno.EHOSTDOWN, f"{where} is not serving, and this call changed nothing: {reason}"
         )
@@ -262,6 +262,8 @@ class Servers:
             return SettingError(f"{where} needs a password: write valkey://:password@host")
         if refusal.code == "NOPERM":
             return SettingError(f"{where} does not let this user make the call: {text}")
+        if "too many results to unpack" in text:
+            return ValueTooLarge("on a server this call takes about 3,900 keys; name fewer")
         if "unknown command" in text.lower() or "command called from script" in text:
             return SettingError(
                 f"{where} is too old for this call: spillcache needs Valkey 7.2 or Redis 7.0, and "

@@ -22,16 +22,15 @@ from typing import Any, NamedTuple
 from spillcache.encodings.errors import Conflict, SpillcacheError, Timeout, Unavailable
 from spillcache.tiers.remote.address import Node, show_node
 from spillcache.tiers.remote.links import Link, LinkLost
-from spillcache.tiers.remote.requests import Argument, Refusal, Request, Script
-from spillcache.tiers.remote.servers import (
+from spillcache.tiers.remote.requests import (
     PASSING_CODES,
     REDIRECT_CODES,
-    Patience,
-    Servers,
-    cross_slot,
-    slot_of,
-    unconfirmed,
+    Argument,
+    Refusal,
+    Request,
+    Script,
 )
+from spillcache.tiers.remote.servers import Patience, Servers, cross_slot, slot_of, unconfirmed
 
 DRAFT = b"\xfc"
 """What the keys of gates and drafts start with, after the cache's prefix."""
@@ -190,6 +189,7 @@ class Transaction:
         deadline = time.monotonic() + self._timeout
         try:
             if writes and link.has_input():
+                link.close()
                 raise LinkLost("the server sent what was not asked for")
         except LinkLost as lost:
             raise self._fail(_broken(link.node, lost)) from None
