@@ -16,14 +16,21 @@ from spillcache.tiers.interruptions import Detached
 Result = TypeVar("Result")
 PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
+# What is left of a URL's start once pathlib has made one slash of its two.
+_SCHEMES = ("valkey:", "valkeys:", "redis:", "rediss:", "unix:")
+
 
 def directory_path(directory: object) -> str:
     """The absolute path that a caller means."""
     path = os.fsdecode(directory) if isinstance(directory, str | bytes | os.PathLike) else ""
-    if not path or "\0" in path or "://" in path:
-        shown = "a URL" if "://" in path else repr(directory)  # which may hold a password
+    if "://" in path or any(part in _SCHEMES for part in path.lower().split("/")):
+        raise SettingError(  # without the URL, which may hold a password
+            "the directory cannot be a URL: give a path, or give the URL as a str to "
+            "spillcache.open"
+        )
+    if not path or "\0" in path:
         raise SettingError(
-            f"the directory cannot be {shown}: give a path, or use Cache.temporary()"
+            f"the directory cannot be {directory!r}: give a path, or use Cache.temporary()"
         )
     return os.path.abspath(os.path.expanduser(path))
 

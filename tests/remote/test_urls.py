@@ -4,6 +4,7 @@ import logging
 import subprocess
 import sys
 import traceback
+from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -59,6 +60,20 @@ def test_a_malformed_url_is_refused_without_being_repeated(rest):
         assert SECRET not in "".join(traceback.format_exception(caught.value))
 
 
+def test_a_url_that_went_through_a_path_makes_no_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    url = f"valkey://:{SECRET}@h"
+    for location in (Path(url), tmp_path / url, url.replace("//", "/")):
+        with pytest.raises(SettingError, match="cannot be a URL") as caught:
+            spillcache.open(location)
+        assert SECRET not in str(caught.value) and not list(tmp_path.iterdir())
+
+
+def test_several_servers_that_are_no_cluster_are_refused(shared_server, guarded, open_location):
+    with pytest.raises(SettingError, match="is not a cluster's"):
+        open_location(f"{shared_server.url},{HOST}:{guarded.port}").get("key")
+
+
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
     """A server with a password, which also speaks TLS on its spare port."""
@@ -107,6 +122,21 @@ def test_a_user_needs_only_the_keys_under_the_prefix(guarded, open_location):
     cache.clear()
     with pytest.raises(SettingError, match="does not let this user"):
         open_location(url).get("key")
+
+
+def test_the_password_may_be_in_a_file(guarded, open_location, tmp_path):
+    file = tmp_path / "password"
+    url = f"valkey://default@{HOST}:{guarded.port}?password_file={file}"
+    with pytest.raises(SettingError, match="password_file that cannot be read"):
+        open_location(url)
+    for content, words in [(b"\n", "1 to 4,096 bytes"), (b"\xff", "UTF-8")]:
+        file.write_bytes(content)
+        with pytest.raises(SettingError, match=words):
+            open_location(url)
+    file.write_bytes(f"{PASSWORD}\n".encode())
+    assert open_location(url).set("key", 1)
+    with pytest.raises(SettingError, match="not both"):
+        open_location(f"{url}&password=other")
 
 
 def test_a_unix_socket_will_do(guarded, open_location):

@@ -11,9 +11,10 @@ Node: TypeAlias = tuple[str, int]
 """A host and a port; or a Unix socket's path and 0."""
 
 _DEFAULT_PORT = 6379
+_LONGEST_PASSWORD = 4096  # bytes, from a file
 _USES_TLS = {"valkey": False, "redis": False, "valkeys": True, "rediss": True, "unix": False}
 _TLS_TEXTS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_password")
-_OPTIONS = ("prefix", "db", "username", "password", *_TLS_TEXTS, "ssl_cert_reqs")
+_OPTIONS = ("prefix", "db", "username", "password", "password_file", *_TLS_TEXTS, "ssl_cert_reqs")
 _URL = re.compile(r"(\w+)://(?:([^/?#]*)@)?([^/?#@]*)(/[^?#@]*)?(?:\?([^#@]*))?", re.ASCII)
 _NODE = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|((?:[\w-]{1,63}\.?)++))(?::(\d{1,5}))?", re.ASCII)
 _PREFIX = re.compile(r"[\w.-]{1,64}|\{[\w.-]{1,64}\}", re.ASCII)
@@ -67,6 +68,11 @@ def parse_url(url: object) -> Address:
     if not _PREFIX.fullmatch(prefix):
         raise _refusal("needs a prefix of 1 to 64 letters, digits, '_', '.' or '-', or one in {}")
     username, _, password = login.partition(":")
+    password = options.get("password", unquote(password))
+    if "password_file" in options:
+        if password:
+            raise _refusal("may have a password or a password_file, but not both")
+        password = _password_in(options["password_file"])
     if username and not (password or "password" in options or login.endswith(":")):
         raise _refusal("has a user and no password: write :password@host or user:password@host")
     shown = [f"db={int(db)}"] * bool(int(db)) + [f"prefix={prefix}"] * ("prefix" in options)
@@ -76,9 +82,23 @@ def parse_url(url: object) -> Address:
         db=int(db),
         prefix=prefix,
         username=options.get("username", unquote(username)) or None,
-        password=options.get("password", unquote(password)) or None,
+        password=password or None,
         tls=_tls(options, _USES_TLS[scheme]),
     )
+
+
+def _password_in(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            line = file.readline(_LONGEST_PASSWORD + 1).rstrip(b"\r\n")
+        if 0 < len(line) <= _LONGEST_PASSWORD:
+            return line.decode()
+        fault = f"its first line must have 1 to {_LONGEST_PASSWORD:,} bytes"
+    except OSError as error:
+        fault = str(error.strerror)
+    except ValueError:
+        fault = "it must have a valid path, and be in UTF-8"
+    raise SettingError(f"the URL has a password_file that cannot be read: {fault}")
 
 
 def _node(text: str) -> Node:
