@@ -18,6 +18,7 @@ _COMMANDS = {"value": "SET", "hash": "HSET", "set": "SADD", "zset": "ZADD", "lis
 
 # Takes the command, the key's span, the position of the last item, the items, and then each
 # expiring field with its span. The first line has a full server refuse it before the UNLINK.
+# While its slot moves, a key that has been removed can only be made again on the next node.
 _REPLACE = Script(f"""#!lua
 {lua.EXPIRE}{lua.IN_TURNS}
 local key, last = KEYS[1], tonumber(ARGV[3])
@@ -25,7 +26,9 @@ if last < #ARGV then
     local probe = redis.pcall('HPTTL', key, 'FIELDS', 1, '')  -- which an old server lacks
     if probe.err and not probe.err:find('WRONGTYPE') then return probe end
 end
-redis.call('UNLINK', key)
+if ARGV[1] ~= 'SET' and redis.call('UNLINK', key) == 1 and redis.pcall('EXISTS', key) ~= 0 then
+    return redis.error_reply('TRYAGAIN the slot is moving')
+end
 in_turns({{ARGV[1], key}}, 4, last)
 for i = last + 1, #ARGV, 2 do redis.call('HPEXPIRE', key, ARGV[i + 1], 'FIELDS', 1, ARGV[i]) end
 expire(key, ARGV[2])

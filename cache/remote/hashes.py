@@ -48,13 +48,15 @@ return 1
 """)
 # Takes a command on expiry, its time or '', and the fields.
 _GET_AND_EXPIRE = Script("""
-local values, words = {}, {ARGV[1], KEYS[1]}
-if ARGV[2] ~= '' then words[3] = ARGV[2] end
-words[#words + 1], words[#words + 2] = 'FIELDS', #ARGV - 2
-for i = 3, #ARGV do
-    values[i - 2], words[#words + 1] = redis.call('HGET', KEYS[1], ARGV[i]), ARGV[i]
+local values = {}
+for i = 3, #ARGV do values[i - 2] = redis.call('HGET', KEYS[1], ARGV[i]) end
+for first = 3, #ARGV, 1000 do
+    local words, last = {ARGV[1], KEYS[1]}, math.min(first + 999, #ARGV)
+    if ARGV[2] ~= '' then words[3] = ARGV[2] end
+    words[#words + 1], words[#words + 2] = 'FIELDS', last - first + 1
+    for i = first, last do words[#words + 1] = ARGV[i] end
+    redis.call(unpack(words))
 end
-redis.call(unpack(words))
 return values
 """)
 # Takes the span, the condition, a command on expiry or KEEPTTL, its time, and fields with values.

@@ -159,3 +159,10 @@ def test_a_positive_count_gives_different_members_and_a_negative_one_repeats(cac
     assert len(set(drawn[::2])) == 20 and drawn[1::2] == [-n for n in drawn[::2]]
     assert cache.zrandmember("zset", -2, withscores=True) == ["a", 2, "a", 2]
     assert cache.zrandmember("absent") is None and cache.srandmember("absent", -3) == []
+
+
+@pytest.mark.usefixtures("field_expiry")
+def test_hgetex_takes_any_number_of_fields(cache):
+    cache.hset("hash", mapping={0: "first", 8999: "last"})
+    assert cache.hgetex("hash", *range(9000), ex=100) == ["first", *[None] * 8998, "last"]
+    assert min(cache.httl("hash", 0, 8999)) > 0

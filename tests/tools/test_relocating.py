@@ -6,6 +6,7 @@ import pytest
 
 from spillcache import Cache
 from spillcache.integrity import check
+from spillcache.tiers.remote.servers import slot_of
 from tests.collections.samples import one_of_each
 from tests.remote.servers import HOST, with_own_prefix
 from tests.tools.test_habits import on_terminal
@@ -47,6 +48,18 @@ def test_fields_keep_their_expiry(run, path, open_cache, url, open_location, tmp
     open_location(url)["hash"] = "replaced"
     run("migrate", path, url), run("migrate", url, tmp_path / "back")
     assert open_cache("back").httl("hash", "brief", "lasting") == [pytest.approx(90, abs=10), -1]
+
+
+def test_keys_are_replaced_while_their_slot_moves(
+    run, path, open_cache, shared_cluster, open_location
+):
+    url = with_own_prefix(shared_cluster.url, in_one_slot=True)
+    cache, remote = open_cache(), open_location(url)
+    cache.set("value", 1), cache.rpush("list", 1, 2)
+    remote.set_many({"value": "old", "list": "old"})
+    with shared_cluster.migrating(slot_of(url.rpartition("=")[2].encode())):
+        assert "Copied 2 of 2" in run("migrate", path, url).text
+    assert dict(remote.items()) == {"value": 1, "list": [1, 2]}
 
 
 def test_a_terminal_sees_the_progress(path, open_cache, shared_server):
