@@ -20,6 +20,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+from spillcache.encodings import wire
 from spillcache.encodings.errors import SettingError, SpillcacheError, Timeout, Unconfirmed
 from spillcache.encodings.keys import decode_key, encode_key
 from spillcache.remote.base import Command, RemoteBase, request
@@ -46,7 +47,7 @@ class RemoteSessions:
     ) -> None:
         self._cache, self._safety, self._watch = cache, safety, watch
         self._max_ms = _milliseconds(max_seconds)
-        self._prefix = f"{cache._servers.address.prefix}:sessions1:".encode() + cache._prefix
+        self._prefix = wire.key_prefix(f"{cache._servers.address.prefix}:sessions") + cache._prefix
 
     def _session(self, key: str | bytes) -> bytes:
         return self._prefix + b"s:" + os.fsencode(key)

@@ -1,16 +1,12 @@
 """The steps that a server makes on sessions. Each is atomic, and names one key.
 
-A session is a hash. Its own keys are the fields that start with ":". The others are `born` (the
-server's time in ms of its start or latest login), `idle` (seconds), `user`, and `version`, which
-is new after each change. A user's list is a sorted set of sessions, by when they may be dropped.
+docs/format-remote.md specifies a session, and a user's list.
 """
 
+from spillcache.remote import lua
 from spillcache.tiers.remote.requests import Script
 
-_NOW = """
-local key, time = KEYS[1], redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-"""
+_NOW = f"{lua.NOW} local key, now = KEYS[1], now_ms()"
 
 # ARGV[1] is max_lifetime in ms. `life` is how long the session would last from a save made now.
 _SESSION = f"""{_NOW}
@@ -18,7 +14,7 @@ local born, idle, user = unpack(redis.call('HMGET', key, 'born', 'idle', 'user')
 local function life()
     return born and math.floor(math.min(idle * 1000, born + ARGV[1] - now) + 0.5) or 0
 end
-local function restart() return redis.call('PEXPIRE', key, string.format('%d', life())) end
+local function restart() return redis.call('PEXPIRE', key, whole(life())) end
 """
 
 LOAD = Script(f"{_SESSION} return life() > 0 and redis.call('HGETALL', key)")
@@ -95,7 +91,7 @@ if (tonumber(redis.call('ZSCORE', key, ARGV[1])) or 0) >= last + 60000 then retu
 redis.call('ZADD', key, last + 120000, ARGV[1])
 redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
 local latest = redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2]
-redis.call('PEXPIREAT', key, string.format('%d', latest))
+redis.call('PEXPIREAT', key, whole(latest))
 return 1
 """)
 """List the session ARGV[1] for over ARGV[2] ms, provided that ARGV[3], if given, is listed. The

@@ -1,5 +1,7 @@
 """The bytes on the server are a released format."""
 
+from spillcache.web.session_backend import Record
+from spillcache.web.session_store import Sessions
 from tests.remote.servers import with_own_prefix
 
 
@@ -20,3 +22,13 @@ def test_each_kind_of_key_has_the_specified_bytes(shared_server, open_location):
         b"\xf6\0\xff\xff\x81\x80" + bytes(126),
     }
     assert list(map(len, client.zrange(prefix + b"\xfb\xf8\x04lock\x03job", 0, -1))) == [16]
+
+
+def test_a_session_has_the_specified_bytes(shared_server):
+    url, client = with_own_prefix(shared_server.url), shared_server.client
+    prefix = url.rpartition("=")[2].encode() + b":sessions:1:\xfa\x08sessions"
+    Sessions(url).backend().create("id", Record({"cart": b"data"}, "7", 60))
+    stored = client.hgetall(prefix + b"s:id")
+    assert stored.pop(b"born").isdigit() and len(stored.pop(b"version")) == 8
+    assert stored == {b":cart": b"data", b"idle": b"60.0", b"user": b"7"}
+    assert client.zrange(prefix + b"u:7", 0, -1) == [b"id"]
