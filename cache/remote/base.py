@@ -16,8 +16,8 @@ from spillcache.encodings import wire
 from spillcache.encodings.errors import ReadOnly, SettingError, Timeout, WrongType
 from spillcache.recipes.runners import Expire
 from spillcache.remote import blocks
-from spillcache.settings import Options, Settings, parse_expire, split
-from spillcache.tiers.remote.address import Address, parse_url
+from spillcache.settings import Options, Settings, parse_expire
+from spillcache.tiers.remote.address import Address
 from spillcache.tiers.remote.requests import Argument, Refusal, Request, Script
 
 if TYPE_CHECKING:
@@ -67,11 +67,6 @@ class RemoteBase(Cache):
     It is a `Cache` with no directory. A call that is made of other calls, or that only checks its
     arguments and hands them on, is inherited; each that would reach the engine is replaced.
     """
-
-    def __init__(self, url: str, **settings: Any) -> None:
-        address = parse_url(url)
-        del url  # error reporters record the variables of each frame
-        self._begin(address, *split(settings))
 
     def _begin(self, address: Address, named: Mapping[str, Any], options: Options) -> None:
         if options.clock is not None:

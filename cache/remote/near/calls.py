@@ -3,12 +3,10 @@
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Self
 
-from spillcache.core.base import PathLike, directory_path
+from spillcache.core.base import directory_path
 from spillcache.encodings.errors import SettingError
 from spillcache.recipes.runners import Expire
 from spillcache.remote.base import RemoteBase, Source
-from spillcache.settings import split
-from spillcache.tiers.remote.address import parse_url
 
 if TYPE_CHECKING:
     from spillcache.remote.near.copies import Copies, NearStatus
@@ -28,14 +26,6 @@ class NearCalls(RemoteBase):
     """With `near`, plain reads are answered from copies in that directory where they may be."""
 
     _copies: "Copies | None" = None
-
-    def __init__(self, url: str, *, near: PathLike | None = None, **settings: Any) -> None:
-        address = parse_url(url)
-        del url  # error reporters record the variables of each frame
-        self._begin(address, *split(settings))
-        self._keep_near(near_path(near))
-        if self._copies is not None:
-            self._copies.open()
 
     def _keep_near(self, near: str | None) -> None:
         self._near = near
