@@ -98,9 +98,9 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists, Streams, Lea
         An absent key starts from `default` and takes `expire`; with `default=None` it raises
         KeyError.
         """
-        _require_number("delta", delta)
-        _require_number("default", 0 if default is None else default)
-        return self._increase(key, delta, default, expire)
+        delta = _plain_number("delta", delta)
+        start = None if default is None else _plain_number("default", default)
+        return self._increase(key, delta, start, expire)
 
     def _increase(self, key: Hashable, delta: float, default: float | None, expire: Expire) -> Any:
         encoded = self._key(key)
@@ -130,8 +130,7 @@ class Cache(Keyspace, Moving, FieldExpiry, Sets, SortedSets, Lists, Streams, Lea
         self, key: Hashable, delta: float = 1, default: float | None = 0, expire: Expire = None
     ) -> Any:
         """Subtract `delta` from a number, as `incr` adds it."""
-        _require_number("delta", delta)
-        return self.incr(key, -delta, default, expire)
+        return self.incr(key, -_plain_number("delta", delta), default, expire)
 
     def update_value(self, key: Hashable, fn: Callable[[Any], Any], default: Any = None) -> Any:
         """Replace a value, or `default`, by `fn(value)`, atomically, and return the result.
@@ -219,6 +218,8 @@ def _remove_all(transaction: Transaction, keys: list[bytes]) -> int:
     return present
 
 
-def _require_number(name: str, value: object) -> None:
+def _plain_number(name: str, value: object) -> float:
+    """Not a subclass, such as NumPy's float64: the sum would be one, and refuse the next `incr`."""
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise UnsupportedType(f"{name} cannot be a {type(value).__name__}: give an int or a float")
+    return int(value) if isinstance(value, int) else float(value)

@@ -192,3 +192,9 @@ def test_a_wrong_call_is_refused_with_its_cause_and_changes_nothing(cache, call,
     with pytest.raises(error, match=words):
         call(cache)
     assert dict(cache.items()) == {"key": "text", "hash": {"field": "text"}}
+
+
+def test_a_counter_stays_a_plain_number_after_a_numpy_delta(cache):
+    assert type(cache.incr("total", numpy.float64(1.5), default=numpy.float64(1))) is float
+    assert type(cache.decr("total", numpy.float64(0.5))) is float
+    assert cache.incr("total") == 3
