@@ -155,7 +155,7 @@ def normalize(named: Mapping[str, object]) -> dict[str, Any]:
 
 def parse_expire(expire: object) -> int:
     """Milliseconds from seconds or a timedelta: NEVER, 0 for at once, or else at least 1."""
-    seconds = expire if type(expire) is int or type(expire) is float else _seconds(expire)
+    seconds = expire if type(expire) is int or type(expire) is float else parse_seconds(expire)
     if seconds is None:
         raise UnsupportedType(
             f"expire cannot be {_show(expire)}, of type {type(expire).__name__}: "
@@ -182,7 +182,7 @@ def format_size(size_bytes: int) -> str:
     return f"{size_bytes}B"
 
 
-def _seconds(value: Any) -> float | None:
+def parse_seconds(value: Any) -> float | None:
     """A duration as a float of the same sign, or None if `value` is not a duration."""
     if isinstance(value, timedelta):
         return value.total_seconds()
@@ -333,7 +333,7 @@ def _default_expire(name: str, value: object) -> int:
 
 
 def _timeout(name: str, value: object) -> float:
-    seconds = _seconds(value)
+    seconds = parse_seconds(value)
     if seconds is None or not 0 <= seconds <= _YEAR_SECONDS:
         raise _refusal(name, value, "a number of seconds or a timedelta, from 0 to a year")
     return seconds

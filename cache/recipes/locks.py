@@ -7,10 +7,12 @@ from collections.abc import Hashable
 from datetime import timedelta
 from typing import Any, NamedTuple, Self
 
+from spillcache.calls import arguments
 from spillcache.encodings.errors import SettingError, SpillcacheError, Timeout, UnsupportedType
 from spillcache.encodings.keys import encode_key
 from spillcache.recipes.leases import HOLDER_SIZE
 from spillcache.recipes.runners import Backend, Expire, Runner, finish, pauses
+from spillcache.settings import parse_seconds
 from spillcache.tiers.writer import current_owner
 
 _LONGEST_PERIOD_SECONDS = 100 * 365 * 86400
@@ -24,8 +26,7 @@ def _seconds(name: str, given: object, *, may_be_zero: bool = False) -> float:
     """A length of time, where None is for ever."""
     if given is None:
         return math.inf
-    seconds = given.total_seconds() if isinstance(given, timedelta) else given
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+    if (seconds := parse_seconds(given)) is None:
         raise UnsupportedType(
             f"{name} cannot be a {type(given).__name__}: give seconds or a timedelta"
         )
@@ -33,14 +34,6 @@ def _seconds(name: str, given: object, *, may_be_zero: bool = False) -> float:
         least = "zero or more" if may_be_zero else "more than zero"
         raise SettingError(f"{name} cannot be {given!r}: give {least} seconds")
     return seconds
-
-
-def _count(name: str, given: object) -> int:
-    if isinstance(given, bool) or not isinstance(given, int):
-        raise UnsupportedType(f"{name} cannot be a {type(given).__name__}: give an int")
-    if given < 1:
-        raise SettingError(f"{name} cannot be {given}: give 1 or more")
-    return given
 
 
 class _Guard:
@@ -117,7 +110,7 @@ class _Leased(_Guard):
         timeout: Expire,
     ) -> None:
         super().__init__(runner, kind, name, timeout)
-        self._slots = _count("limit", slots)
+        self._slots = arguments.integer("limit", slots, 1)
         self._expire = _seconds("expire", expire)
         self._holds: dict[bytes, _Hold] = {}
 
@@ -247,14 +240,14 @@ class _Limited(_Guard):
         timeout: Expire,
     ) -> None:
         super().__init__(runner, "rate limiter", name, timeout)
-        seconds, limit = _seconds("per", per), _count("limit", limit)
+        seconds, limit = _seconds("per", per), arguments.integer("limit", limit, 1)
         if seconds > _LONGEST_PERIOD_SECONDS:
             raise SettingError(f"per cannot be {per!r}: give at most 100 years")
-        self._burst = limit if burst is None else _count("burst", burst)
+        self._burst = limit if burst is None else arguments.integer("burst", burst, 1)
         self._permit_ns = math.ceil(seconds * 1e9 / limit)
 
     async def _acquire(self, timeout: Expire, cost: int) -> bool:
-        if _count("cost", cost) > self._burst:
+        if (cost := arguments.integer("cost", cost, 1)) > self._burst:
             raise SettingError(f"a cost of {cost} can never be met: raise burst ({self._burst})")
         deadline = time.monotonic() + self._patience(timeout)
         terms = self._key, cost * self._permit_ns, self._burst * self._permit_ns

@@ -4,6 +4,8 @@ import math
 import pickle
 import time
 from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
 
 import pytest
 
@@ -125,3 +127,11 @@ def test_a_rate_limiter_waits_for_its_permits(cache):
 def test_wrong_arguments_are_refused_by_name(cache, call, error, named):
     with pytest.raises(error, match=named):
         call(cache)
+
+
+@pytest.mark.parametrize(
+    "seconds", [Decimal(5), Fraction(9, 2), 10**400], ids=lambda it: type(it).__name__
+)
+def test_a_lock_takes_any_time_that_a_key_does(cache, seconds):
+    with cache.lock("job", expire=seconds, timeout=seconds):
+        assert cache.lock("job").locked()
