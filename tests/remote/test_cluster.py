@@ -126,8 +126,9 @@ def test_a_lost_node_fails_only_its_own_keys_until_its_replica_takes_over(tmp_pa
         for each in cluster.nodes:
             each.client.execute_command("CLUSTER", "MEET", HOST, replica.port, replica.spare_port)
         eventually(lambda: name in replica.client.execute_command("CLUSTER", "NODES"))
-        # Until it knows the cluster's epoch, it would take over with one that the others ignore.
-        eventually(lambda: b"current_epoch:3" in replica.client.execute_command("CLUSTER", "INFO"))
+        # Until it has heard from every node, it would take over no slots, or with an old epoch.
+        whole = b"slots_assigned:16384"
+        eventually(lambda: whole in replica.client.execute_command("CLUSTER", "INFO"))
         replica.client.execute_command("CLUSTER", "REPLICATE", name)
         lost, kept = "{b}", "{a}"
         assert cluster.owner(slot_of(b"b")) is node is not cluster.owner(slot_of(b"a"))
