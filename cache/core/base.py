@@ -29,8 +29,18 @@ def directory_path(directory: object) -> str:
             "spillcache.open"
         )
     if not path or "\0" in path:
+        # Not the repr of a list, which may be of URLs with passwords.
+        is_shown = directory is None or isinstance(directory, str | bytes | int)
+        shown = repr(directory) if is_shown else f"a {type(directory).__name__}"
         raise SettingError(
-            f"the directory cannot be {directory!r}: give a path, or use Cache.temporary()"
+            f"the directory cannot be {shown}: give a path, or use Cache.temporary()"
+        )
+    host, _, port = path.rpartition(":")
+    is_port = len(port) in (4, 5) and port.isdecimal()
+    if isinstance(directory, str) and host and is_port and "/" not in host:
+        raise SettingError(
+            "the directory cannot be HOST:PORT: start a server's URL with valkey://, or a "
+            "directory of that name with ./"
         )
     return os.path.abspath(os.path.expanduser(path))
 

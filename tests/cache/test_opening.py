@@ -61,6 +61,21 @@ def test_what_is_no_path_is_refused(directory):
     assert "hidden" not in str(refusal.value)
 
 
+def test_a_list_of_urls_is_refused_without_their_passwords():
+    with pytest.raises(SettingError, match="cannot be a list") as refusal:
+        Cache(["redis://:hidden@127.0.0.1:1"])
+    assert "hidden" not in str(refusal.value)
+
+
+def test_an_address_without_its_scheme_makes_no_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SettingError, match="valkey://"):
+        Cache("shop:2030")
+    assert not list(tmp_path.iterdir())
+    Cache("./shop:2030").close()
+    assert (tmp_path / "shop:2030").is_dir()
+
+
 def test_a_refused_open_creates_nothing(tmp_path):
     with pytest.raises(SettingError, match="did you mean flash_limit"):
         Cache(tmp_path / "cache", flashlimit=1)
