@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 
 from spillcache.encodings.errors import SettingError, Unavailable, UnsupportedType, ValueTooLarge
 from spillcache.encodings.keys import encode_key
+from spillcache.encodings.tagging import MAX_TAG_SIZE
 from spillcache.recipes.call_keys import CallKeys
 from spillcache.recipes.flight import MISSING, Flight, warn_not_cached
 from spillcache.recipes.runners import Backend, Blocking, Expire, Runner
@@ -23,7 +24,6 @@ Found_co = TypeVar("Found_co", covariant=True)
 Count_co = TypeVar("Count_co", covariant=True)
 
 _DELETED_AT_ONCE = 500
-_MAX_LABEL_SIZE = 1024
 
 
 class Memoized(Protocol[P, R_co, Found_co, Count_co]):
@@ -167,8 +167,8 @@ def _check_label(option: str, label: Hashable) -> None:
         size = len(encode_key(label))
     except UnsupportedType as error:
         raise UnsupportedType(f"a {option} follows the rules for keys, and {error}") from None
-    if size > _MAX_LABEL_SIZE:
-        raise ValueTooLarge(f"a {option} may take {_MAX_LABEL_SIZE:,} bytes, and this one {size:,}")
+    if size > MAX_TAG_SIZE:
+        raise ValueTooLarge(f"a {option} may take {MAX_TAG_SIZE:,} bytes, and this one {size:,}")
 
 
 def _delete_under(prefix: str, cache: Backend) -> int:
