@@ -11,6 +11,7 @@ from contextlib import suppress
 from importlib import import_module
 
 from spillcache.encodings.errors import Damaged, SpillcacheError, Unreadable
+from spillcache.locations import is_url
 from spillcache.tiers.log import logger
 from spillcache.tools import output
 from spillcache.tools.outcome import DAMAGE, FINE, INTERRUPTED, WRONG_USAGE, Failure
@@ -65,6 +66,8 @@ def _run(arguments: list[str], log: output.EngineLog) -> int | None:
     # The intermixed form lets options stand between the others, but mishandles "--".
     parse = parser.parse_args if "--" in rest else parser.parse_intermixed_args
     options = parse(rest, Namespace(log=log))
+    if is_url(options.directory) and name != "migrate":
+        raise Failure("only `migrate` takes a URL; name the cache's directory")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _OPEN_FILES:
         with suppress(ValueError, OSError):

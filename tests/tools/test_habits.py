@@ -141,6 +141,11 @@ def test_migrate_copies_a_diskcache(run, path, tmp_path, order, real):
     run("migrate", tmp_path / "absent", path, status=2)
 
 
+def test_a_url_in_place_of_the_directory_is_refused_without_its_password(run):
+    error = run("info", "valkey://:hidden@127.0.0.1:1", status=2).error
+    assert "only `migrate` takes a URL" in error and "hidden" not in error
+
+
 def test_the_library_does_not_load_the_command():
     program = "import spillcache, sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
