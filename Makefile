@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# The tests start hundreds of interpreters, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 COMPILED := $(shell find cache encodings tiers tools -name '*.pyx' -o -name '*.pxd' -o -name '*.h')
 SOURCES := $(shell find cache encodings tiers tools -name '*.py' -o -name '*.pyi')
 # A stub leaves out what only compiled code uses.

@@ -313,11 +313,12 @@ cdef class FlashLog:
         """Enter a file that recovery found. A later number displaces an earlier in its slot."""
         cdef Segment* segment = &self.header.segments[number % SEGMENT_SLOTS]
         cdef uint64_t padded = max(round_up(size, 8), <uint64_t>FILE_HEADER_SIZE)
-        self.header.flash_used += padded - (segment.filled if segment.number else 0)
-        segment[0] = Segment(
-            number, padded, padded, 0, 0, number, 0, 0, 0, SEALED,
-            size > self.header.config.segment_size + FILL_SIZE,
+        cdef uint64_t usual = self.header.config.segment_size
+        cdef bint dedicated = size > usual + FILL_SIZE or (
+            size > usual and first_record_size(self, number) == padded - FILE_HEADER_SIZE
         )
+        self.header.flash_used += padded - (segment.filled if segment.number else 0)
+        segment[0] = Segment(number, padded, padded, 0, 0, number, 0, 0, 0, SEALED, dedicated)
         if is_open:
             self.header.open_segment = number
 
@@ -392,6 +393,14 @@ cdef class FlashLog:
     @property
     def segment_size(self):
         return self.header.config.segment_size
+
+
+cdef uint64_t first_record_size(FlashLog log, uint64_t number) except? 0:
+    cdef File file = log.writer.folder.open(file_name("flash", number))
+    cdef uint64_t sizes = 0
+    if file is not None:
+        file.read_into(FILE_HEADER_SIZE, <uint8_t*>&sizes, 8)
+    return record_size(sizes & 0xFFFFFF, sizes >> 24)
 
 
 cdef inline bint by_mapping(File file, uint64_t offset, uint64_t size) noexcept:

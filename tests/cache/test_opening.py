@@ -330,3 +330,12 @@ def test_an_almost_empty_cache_takes_little_room(open_cache):
 def test_near_with_a_directory_is_told_to_need_a_url(tmp_path):
     with pytest.raises(SettingError, match="near is for opening a server's URL"):
         Cache(tmp_path / "cache", near=tmp_path / "near")
+
+
+def test_reopening_a_full_log_with_a_value_of_a_segments_size_evicts_nothing(open_cache):
+    with open_cache(flash_limit="1MiB", eviction="volatile-lru") as cache:
+        cache.set("large", bytes(70_000))
+        for number in range(2000):
+            cache.set(number, bytes(1500), expire=3600)
+        keys = set(cache)
+    assert set(open_cache()) == keys

@@ -20,7 +20,10 @@ from tests.waiting import eventually
 ROOT = Path(__file__).parents[2]
 VISITORS = 6
 GUNICORN = "gunicorn --workers 4 --bind fd://{fd} tests.web.served:wsgi"
-UVICORN = "uvicorn --workers 2 --fd {fd} --no-access-log --factory tests.web.served:asgi"
+UVICORN = (
+    "uvicorn --workers 2 --fd {fd} --no-access-log --timeout-worker-healthcheck 120 "
+    "--factory tests.web.served:asgi"
+)
 SETUPS = {
     "django-gunicorn": ("django", GUNICORN, 4),
     "django-gunicorn-preload": ("django", f"{GUNICORN} --preload", 4),
