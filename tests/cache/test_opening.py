@@ -332,10 +332,12 @@ def test_near_with_a_directory_is_told_to_need_a_url(tmp_path):
         Cache(tmp_path / "cache", near=tmp_path / "near")
 
 
-def test_reopening_a_full_log_with_a_value_of_a_segments_size_evicts_nothing(open_cache):
+def test_reopening_a_full_log_with_a_value_just_over_a_segment_moves_and_evicts_nothing(open_cache):
     with open_cache(flash_limit="1MiB", eviction="volatile-lru") as cache:
         cache.set("large", bytes(70_000))
         for number in range(2000):
             cache.set(number, bytes(1500), expire=3600)
         keys = set(cache)
+    files = set(Path(cache.directory).glob("*.flash"))
     assert set(open_cache()) == keys
+    assert set(Path(cache.directory).glob("*.flash")) == files
