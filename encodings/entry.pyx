@@ -6,7 +6,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyBytes
 
 @cython.final
 @cython.no_gc
-@cython.freelist(8)
+@cython.freelist(256)  # enough for a usual get_many
 cdef class Entry:
     """What a key holds, copied out of the region or about to go in."""
 

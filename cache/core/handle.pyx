@@ -153,39 +153,27 @@ cdef class Handle:
 
     def get_many(self, keys):
         """The values under those of `keys` that are present, as they all were at one instant."""
-        cdef list given = listed_keys(keys), entries = None, values = []
+        cdef list given = listed_keys(keys), entries = None
         cdef list encoded = [key_of(self, key) for key in given]
-        cdef Store store = self._store()
+        cdef Store store = attached(self)
         cdef dict found = {}
         cdef Py_ssize_t position
         cdef Entry entry
-        cdef bytes value
         if enclosing(store, False) is None:
             try:
-                entries = lookup.read_many(store, self._caller, encoded)
+                entries = lookup.read_many_values(store, self._caller, encoded)
             except Detached:
                 return self.get_many(given)
-            for position in range(len(encoded)):
-                entry = <Entry>entries[position]
-                if lookup.is_live(store, self._caller, entry):
-                    value = lookup.value_of(store, <bytes>encoded[position], entry)
-                    if value is None:
-                        entries = None
-                        break
-                    values.append(value)
-                else:
-                    entries[position] = None
-                    values.append(None)
         if entries is None:
-            entries, values = self.transact(load_many, (encoded,), True, False)
+            entries = self.transact(load_many, (encoded,), True, False)
         for position in range(len(encoded)):
             entry = <Entry>entries[position]
-            result = self.decoded(
-                store, <bytes>encoded[position], 0 if entry is None else entry.kind,
-                <bytes>values[position], MISSING,
-            )
-            if result is not MISSING:
-                found[given[position]] = result
+            if entry is None:
+                lookup.count(store, False)
+                continue
+            value = self.decoded(store, <bytes>encoded[position], entry.kind, entry.value, MISSING)
+            if value is not MISSING:
+                found[given[position]] = value
         return found
 
     def set(self, key, value, expire=None, tag=None):
@@ -466,8 +454,9 @@ def load(Reading reading not None, bytes key not None):
 
 
 def load_many(Reading reading not None, list keys not None):
+    """As `lookup.read_many_values`, in a transaction."""
     pairs = [load(reading, key) for key in keys]
-    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    return [entry and entry.with_value(entry.kind, value) for entry, value in pairs]
 
 
 def put_if(Transaction transaction not None, bytes key not None, Entry entry, int condition):

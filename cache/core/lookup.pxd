@@ -21,6 +21,7 @@ cdef struct Glance:
 cdef bytes glance(Store store, Caller caller, const uint8_t* key, size_t key_size, Glance* seen)
 cdef Entry read(Store store, Caller caller, bytes key, bint is_use)
 cdef list read_many(Store store, Caller caller, list keys)
+cdef list read_many_values(Store store, Caller caller, list keys)
 cdef void prefetch_entry(Region region, uint32_t hash) noexcept
 cdef bytes value_of(Store store, bytes key, Entry entry)
 

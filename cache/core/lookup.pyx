@@ -134,6 +134,22 @@ cdef list read_many(Store store, Caller caller, list keys):
     return entries
 
 
+cdef list read_many_values(Store store, Caller caller, list keys):
+    """As `read_many`, without what has expired and with every value. None if one has moved."""
+    cdef list entries = read_many(store, caller, keys)
+    cdef Py_ssize_t position
+    cdef Entry entry
+    for position in range(len(entries)):
+        entry = <Entry>entries[position]
+        if not is_live(store, caller, entry):
+            entries[position] = None
+        elif entry.value is None:
+            entry.value = value_of(store, <bytes>keys[position], entry)
+            if entry.value is None:
+                return None
+    return entries
+
+
 cdef list try_read_many(Region region, list keys):
     cdef uint64_t versions[STRIPES]
     cdef uint32_t hashes[WINDOW]
