@@ -11,9 +11,10 @@ STUBBED := $(subst /,.,$(patsubst %.pyi,spillcache/%,$(filter %.pyi,$(SOURCES:ca
 
 .PHONY: test torture fuzz sanitize dist-check demo bench lint build clean
 
+# Three workers, since many tests wait for a server, a sync or a timeout.
 test: lint
 	$(BIN)/python -m tests.kills.variants faults
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 3 --dist worksteal
 
 # The long forms of the fault tests: 5,000 kills, a large cache, and 5,000 simulated power losses.
 torture: build
@@ -34,7 +35,7 @@ dist-check: build
 # The tests under AddressSanitizer and UBSan, with gcc on Linux. Python never frees all it has,
 # so leaks are not looked for. The crash points have a build of their own, and greenlets copy
 # their stacks, which AddressSanitizer takes for an overflow.
-SANITIZED := $(addprefix tests/,encodings cache contract collections kills power)
+SANITIZED := $(addprefix tests/,encodings cache contract collections kills power server near/test_board.py)
 sanitize: build
 	$(BIN)/python -m tests.kills.variants sanitized
 	PYTHONPATH=$(CURDIR)/build/sanitized PYTHONMALLOC=malloc \
