@@ -40,6 +40,7 @@ def close(engine: Engine, context: CallContext) -> None:
             return
         if not directory.system.has_peers(directory, storage.writer.token):
             try:
+                disk_space.remove_recyclable_files(storage, timeout)
                 _prepare_next_open(engine, context)
             except StorageError as error:  # it only speeds up the next open, so go on to sync
                 logger().warning("no snapshot was taken at close: %s", error)

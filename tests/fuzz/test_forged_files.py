@@ -1,9 +1,14 @@
 """Bad content under valid checksums gives a miss or a typed error, in bounded time and memory."""
 
+import shutil
+
 import pytest
 
+from spillcache.encodings.disk.headers import SEGMENT_LIMIT
+from spillcache.tiers.os.file import file_name
 from tests.fuzz.mutations import ANCHOR, LISTPACK, TABLE, TARGETS
 from tests.fuzz.trial import first_failure
+from tests.power.support import contents
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -67,6 +72,17 @@ KNOWN = {
 @pytest.mark.parametrize("name", KNOWN)
 def test_forgeries_that_chance_seldom_finds(name):
     assert first_failure(KNOWN[name], range(1)) is None
+
+
+def test_a_stray_segment_with_the_highest_number_does_not_use_the_numbers_up(open_cache, tmp_path):
+    with open_cache(flash_limit="1MiB") as cache:
+        cache["first"] = bytes(1000)
+    [segment] = (tmp_path / "cache").glob("*.flash")
+    shutil.copy(segment, segment.with_name(file_name("flash", SEGMENT_LIMIT - 1)))
+    values = {number: bytes([number]) * 20_000 for number in range(10)}
+    with open_cache() as cache:
+        cache.set_many(values)
+    assert contents(open_cache(on_damage="raise")) == values | {"first": bytes(1000)}
 
 
 def test_removing_a_field_that_the_root_does_not_count_drops_the_hash(open_cache):

@@ -12,7 +12,16 @@ from unittest import mock
 from spillcache import Cache, StorageError
 from spillcache.tiers.os import system
 from tests.power.disk import MUTATIONS, Disk, Image
-from tests.power.support import assert_sound, contents, drop, hooked, logged, repeatable, scratch
+from tests.power.support import (
+    assert_sound,
+    contents,
+    drop,
+    hooked,
+    ignoring_open_files,
+    logged,
+    repeatable,
+    scratch,
+)
 from tests.power.workload import History, Workload, random_settings
 
 DURABILITIES = ("always", "everysec", "never")
@@ -52,6 +61,7 @@ class Simulation:
         with (
             scratch() as self._root,
             repeatable(self._seed),
+            ignoring_open_files(),
             logged() as self._errors,
             mock.patch.object(type(system.current), "filesystem", lambda *_: self._filesystem),
         ):

@@ -12,8 +12,9 @@ from unittest import mock
 
 from spillcache import integrity
 from spillcache.local import maintenance
+from spillcache.local.engine import recycling
 from spillcache.tiers.files.maintenance_leases import MaintenanceLeases
-from spillcache.tiers.os import file
+from spillcache.tiers.os import file, system
 
 INNER = "inner"
 """The workload's namespace, and the start of each key in it."""
@@ -32,11 +33,17 @@ def repeatable(seed):
     """Take chance and time out of the engine. Maintenance then happens only through `tick`."""
     with ExitStack() as stack:
         stack.enter_context(mock.patch("os.urandom", random.Random(seed).randbytes))
+        stack.enter_context(mock.patch.object(recycling, "RECENT_MS", 1 << 40))
         stack.enter_context(mock.patch.object(maintenance, "tick", lambda *arguments: False))
         stack.enter_context(
             mock.patch.object(MaintenanceLeases, "is_my_turn", lambda *arguments: False)
         )
         yield
+
+
+def ignoring_open_files():
+    """Have files recycled although a modelled disk holds them open."""
+    return mock.patch.object(system.Linux, "is_unshared", lambda *arguments: True)
 
 
 def tick(cache):

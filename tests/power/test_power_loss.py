@@ -12,7 +12,17 @@ from spillcache import Cache, StorageError
 from spillcache.tiers.files import rotation
 from tests.power.disk import MUTATIONS, Disk, Image
 from tests.power.simulation import Simulation
-from tests.power.support import assert_sound, contents, drop, files_in, hooked, repeatable
+from tests.power.support import (
+    assert_sound,
+    contents,
+    drop,
+    files_in,
+    hooked,
+    ignoring_open_files,
+    repeatable,
+    tick,
+)
+from tests.systems import needs_linux
 
 SMALL = {"ram_limit": "256KiB", "flash_limit": "2MiB"}
 
@@ -38,7 +48,7 @@ class Machine:
         self.disk = Disk(next(self._paths), self._rng)
         self.on_sync = lambda path: None
 
-    def _hook(self, action, path):
+    def hook(self, action, path):
         if action == "sync":
             self.on_sync(path)
         if action in MUTATIONS:
@@ -47,7 +57,7 @@ class Machine:
     @contextmanager
     def running(self, **settings):
         """A process that is killed at the end of the block."""
-        with repeatable(0), hooked(self._hook, self.disk.written):
+        with repeatable(0), hooked(self.hook, self.disk.written):
             cache = Cache(self.disk.path, **SMALL, **settings)
             try:
                 yield cache
@@ -132,6 +142,31 @@ def test_always_keeps_a_write_that_follows_a_kill_between_journal_files(machine)
     machine.assert_holds_after_power_loss({"before": 1, "after": 2})
 
 
+@needs_linux
+def test_a_power_loss_at_any_step_of_recycling_keeps_what_was_synced(machine):
+    def crash_here(action, path):
+        if action in MUTATIONS and path.endswith((".flash", ".recycle", machine.disk.path)):
+            steps.append((action, path.rpartition(".")[2]))
+            crashes.extend((machine.disk.after_power_loss(), synced, len(states)) for _ in range(2))
+        machine.hook(action, path)
+
+    states, synced, steps, crashes = [{}], 0, [], []
+    with ignoring_open_files(), machine.running() as cache, hooked(crash_here):
+        for number in range(20):  # two to a segment
+            key, value = number % 6, random.Random(number).randbytes(50_000)
+            states.append(states[-1] | {key: value})
+            cache.set(key, value)
+            if number % 2:
+                tick(cache)
+                synced = len(states) - 1
+    assert steps.count(("rename", "recycle")) > 3
+    for image, first, end in crashes:
+        machine.go_on_from(image)
+        with Cache(machine.disk.path, on_damage="raise") as cache:
+            assert contents(cache) in states[first:end]
+            assert_sound(cache)
+
+
 def lose_power_keeping_the_old(machine, suffix, old):
     """Go on from a power loss that took what was written to the files of one kind since `old`."""
     kept = {name: data for name, data in old.items() if name.endswith(suffix)}
@@ -172,7 +207,7 @@ def test_a_backup_is_durable_when_the_call_returns(machine, root):
     values = {"small": 1, "large": bytes(5000)}
     with Cache(root / "source", **SMALL) as cache:
         cache.set_many(values)
-        with hooked(machine._hook):
+        with hooked(machine.hook):
             cache.backup(machine.disk.path)
     machine.assert_holds_after_power_loss(values)
 

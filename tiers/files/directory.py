@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from spillcache.encodings.disk.headers import POSITION_LIMIT, SEGMENT_LIMIT
-from spillcache.encodings.errors import SettingError, StorageError, Timeout
+from spillcache.encodings.errors import DiskFull, SettingError, StorageError, Timeout
 from spillcache.tiers.backoff import PeerWait
 from spillcache.tiers.files import mount_claim
 from spillcache.tiers.os import flock, system
@@ -20,6 +20,8 @@ CATALOG = "spillcache.catalog"
 REGION_ADDRESS = "spillcache.region"
 RAM_FILE = "spillcache.ram"
 KINDS = ("journal", "flash", "snapshot", "partial")
+RECYCLABLE = "recycle"
+"""The kind of a retired segment's file that waits to be used again. Nothing in it counts."""
 
 # The lock that each owner holds or waits for, by directory and owner.
 _locks: dict[object, LockFile] = {}
@@ -39,6 +41,7 @@ class Directory(Folder):
         self.status = os.fstat(self.handle.fd)
         filesystem = self.system.filesystem(self)
         self.maps_writes = not readonly and system.writes_in_place(self, filesystem)
+        self.can_recycle = system.can_recycle(self.system, filesystem)
         self.is_passed_through = system.is_passed_through(filesystem)
         if system.is_networked(filesystem):
             raise SettingError(
@@ -162,6 +165,24 @@ class Directory(Folder):
         fd = self.handle.fd
         path = f"{self.path}/{name}"
         perform("rename", path, os.rename, name, new_name, src_dir_fd=fd, dst_dir_fd=fd)
+
+    def try_rename(self, name: str, new_name: str) -> bool:
+        """As `rename`. False if the file is gone, or the disk has no room for the new name."""
+        try:
+            self.rename(name, new_name)
+        except StorageError as error:
+            if error.errno != errno.ENOENT and not isinstance(error, DiskFull):
+                raise
+            return False
+        return True
+
+    def open_unshared(self, name: str) -> File | None:
+        """A file to write over, with the permissions of a new one. None if others can read it."""
+        file = self.open(name)
+        if file is None or not self.system.is_unshared(file):
+            return None
+        self._hand_over(file)
+        return file
 
     @contextmanager
     def locked(self, timeout: float, reentrant: bool = True) -> Iterator[None]:

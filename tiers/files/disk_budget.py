@@ -182,7 +182,8 @@ def _settle(storage: Storage, measured: int) -> int:
 def _flash_bytes(storage: Storage) -> tuple[int, int]:
     """The size of the flash log, and how much of that is reserved and has yet to be written."""
     segments, size_of = storage.flash.segments(), storage.directory.size_of
-    return sum(it.filled for it in segments), sum(
+    recyclable = sum(storage.flash.recyclable_files().values())
+    return recyclable + sum(it.filled for it in segments), sum(
         max(it.filled - size_of(file_name("flash", it.number)), 0)
         for it in segments
         if it.is_reserved

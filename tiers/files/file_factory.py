@@ -1,7 +1,7 @@
 """Creates journal, flash and snapshot files, each with its header."""
 
 from spillcache.encodings.disk.headers import HAS_RUNS, Header, Identity, Versions, unpack_map
-from spillcache.tiers.files.directory import Directory
+from spillcache.tiers.files.directory import RECYCLABLE, Directory
 from spillcache.tiers.flash.segment_table import SegmentCreator
 from spillcache.tiers.journal.writer import Writer
 from spillcache.tiers.os.file import File, file_name
@@ -47,6 +47,27 @@ class FileFactory(SegmentCreator):
 
     def create_segment(self, number: int) -> None:
         self.create("flash", number)
+
+    def set_aside(self, number: int) -> bool:
+        """Rename a retired segment's file for recycling. False if it cannot be.
+
+        Sync the directory before it is written over, or a power loss could bring the old name back.
+        """
+        names = file_name("flash", number), file_name(RECYCLABLE, number)
+        if is_renamed := self._directory.try_rename(*names):
+            self._writer.region.add_to_counter(SharedCounter.FILES_CREATED, 1)
+        return is_renamed
+
+    def recycle_segment(self, retired: int, number: int) -> bool:
+        self.require_attached()
+        name = file_name(RECYCLABLE, retired)
+        if file := self._directory.open_unshared(name):
+            file.write(0, self.header(number))
+            if self._directory.try_rename(name, file_name("flash", number)):
+                self._writer.region.add_to_counter(SharedCounter.FILES_CREATED, 1)
+                return True
+        self._directory.remove(name)
+        return False
 
     def require_attached(self) -> None:
         """Raise Detached if the files may have passed to another region."""

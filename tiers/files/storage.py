@@ -1,7 +1,7 @@
 """One process's hold on a cache's files and region, and the order in which files become durable."""
 
 import errno
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ from spillcache.encodings.errors import DiskFull, StorageError, Timeout
 from spillcache.tiers.backoff import PeerWait
 from spillcache.tiers.cold.tier import ColdTier
 from spillcache.tiers.files import catalog
-from spillcache.tiers.files.directory import Directory
+from spillcache.tiers.files.directory import RECYCLABLE, Directory
 from spillcache.tiers.files.file_factory import FileFactory
 from spillcache.tiers.files.maintenance_leases import MaintenanceLeases, MaintenanceTask
 from spillcache.tiers.flash.log import FlashLog
@@ -253,13 +253,38 @@ class Storage:
         self.flash.drop_stale(forgets_residency)
         self.cold.drop_stale(forgets_residency)
 
-    def retire_segments(self, numbers: list[int], timeout: float) -> None:
-        """Remove segments that hold no live value, once no recovery can ask for them."""
+    def number_segments_after(self, number: int) -> None:
+        """Keep new segments from taking `number` or a lower one.
+
+        A number in the upper half of the range comes from damage. Counting on from it could leave
+        the range, so it is passed over.
+        """
+        if number < SEGMENT_LIMIT // 2:
+            self.region.raise_counter(SharedCounter.NEXT_SEGMENT, number + 1)
+
+    def retire_segments(
+        self, numbers: list[int], timeout: float, recycling: Container[int] = ()
+    ) -> None:
+        """Remove segments that hold no live value, once no recovery can ask for them.
+
+        The files of those in `recycling` are kept, for new segments to write over.
+        """
         empty = [number for number in numbers if not self.flash.freeze(number, timeout)]
         if empty:
             self.checkpoint(timeout)
-        for number in empty:
+        kept = [number for number in empty if number in recycling and self.files.set_aside(number)]
+        self.remove_segments([number for number in empty if number not in kept], timeout)
+        if kept:
+            self.writer.sync_directory()
+        for number in kept:
+            self.flash.offer_file(number, timeout)
+
+    def remove_segments(self, numbers: Iterable[int], timeout: float) -> None:
+        """Remove the files of retired segments, and free their slots."""
+        for number in numbers:
+            # In this order, since another process may be renaming the one to the other.
             self.directory.remove(file_name("flash", number))
+            self.directory.remove(file_name(RECYCLABLE, number))
             self.flash.forget(number, timeout)
             self.cold.drop_stale(False)
             self.maintenance.wake_waiters(MaintenanceTask.FLASH)

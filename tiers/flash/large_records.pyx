@@ -1,7 +1,7 @@
 """Flash records whose values are written, read or mapped without a spare copy.
 
-A view maps a segment's file for as long as the user likes. So a record is never overwritten, and a
-file is never cut short or used again: it is only extended, and removed.
+A view maps a segment's file for as long as the user likes. So a file is never cut short, and is
+recycled only once no process has it open or mapped.
 """
 
 from cpython.bytes cimport PyBytes_FromStringAndSize

@@ -179,12 +179,13 @@ cdef class FlashLog(SegmentTable):
     cdef Mapping extend(self, uint64_t size, uint64_t ceiling, Locator* locator):
         """As `reserve`, in the open segment. It leaves `locator` alone if that has no room."""
         cdef Segment* segment = segment_of(self.region, self.header.open_segment)
-        cdef uint64_t most = segment_size_of(self.header), end, filled, others
+        cdef uint64_t most = segment_size_of(self.header), end, ready, filled, others
         cdef Mapping mapping = None
         cdef File file = None
         if segment == NULL or segment.size + size > most:
             return None
         end = filled = segment.size + size
+        ready = segment.filled - segment.stale
         others = self.header.flash_used - segment.filled
         # Check even if the file need not grow: garbage collection, whose ceiling is higher, may
         # have grown it into the room that writers must leave free.
@@ -194,18 +195,21 @@ cdef class FlashLog(SegmentTable):
             mapping = self.files.mapping(segment.number, drops_stale=False)
             if mapping is not None and not (mapping.is_writable and end <= mapping.size):
                 mapping = None
-        if mapping is None or end > segment.filled:
+        if mapping is None or end > ready:
             file = self.files.file(segment.number)
             if file is None:
                 self.header.open_segment = 0
                 return None
-        if end > segment.filled:
+        if end > ready:
             if mapping is not None:
-                # A plain write finds a full disk, where touching the mapping would be SIGBUS.
+                # A plain write finds a full disk, where touching the mapping would be SIGBUS. In a
+                # recycled file it saves reading old pages from the device.
                 filled = round_up(end, fill_step(segment, size, most))
                 filled = min(filled, most, ceiling - others)
-                file.write_zeros(segment.filled, filled - segment.filled)
+                file.write_zeros(ready, filled - ready)
             # Not in a change, since an open commit group's undo must not take the growth back.
+            segment.stale = segment.filled - min(filled, segment.filled)
+            filled += segment.stale
             segment.filled, self.header.flash_used = filled, others + filled
         locator[0] = Locator(segment.number, segment.size, 0)
         segment.size = end
@@ -246,7 +250,7 @@ cdef class FlashLog(SegmentTable):
 
 
 cpdef uint64_t largest_fill_step(uint64_t segment_size) noexcept:
-    """The most by which a segment's file can be longer than its records."""
+    """The most by which a segment's file grows beyond its records."""
     if segment_size >= LEAST_SEGMENT_FOR_BURSTS:
         return BURST_FILL_SIZE
     return FILL_SIZE if segment_size > FILL_SIZE else 4096

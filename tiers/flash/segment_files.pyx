@@ -23,7 +23,7 @@ cdef class SegmentFiles:
 
     cdef File file(self, uint64_t number):
         """A segment's file, or None if it is gone. It displaces the one least recently used."""
-        cdef Segment* segment = segment_of(self.region, number)
+        cdef Segment* segment = unretired(self.region, number)
         cdef int place, oldest = 0
         cdef File file
         if segment == NULL:
@@ -48,7 +48,7 @@ cdef class SegmentFiles:
         With `drops_stale`, which is not for use under the writer lock, a new mapping first makes
         the old ones go. A busy reader thus gives a tight disk its space back before the next tick.
         """
-        cdef Segment* segment = segment_of(self.region, number)
+        cdef Segment* segment = unretired(self.region, number)
         cdef Mapping mapping = None
         cdef File file
         if segment == NULL or segment.dedicated:
@@ -82,7 +82,7 @@ cdef class SegmentFiles:
         cdef bint is_stale
         cdef int place
         for place in range(MOST_OPEN):
-            if self.file_numbers[place] and not segment_of(self.region, self.file_numbers[place]):
+            if self.file_numbers[place] and not unretired(self.region, self.file_numbers[place]):
                 (<File>self.files[place]).is_retired = True
                 self.file_numbers[place] = self.last_uses[place] = 0
                 self.files[place] = None
@@ -90,7 +90,7 @@ cdef class SegmentFiles:
             number = self.mapping_numbers[place]
             if not number:
                 continue
-            segment, mapping = segment_of(self.region, number), <Mapping>self.mappings[place]
+            segment, mapping = unretired(self.region, number), <Mapping>self.mappings[place]
             if mapping is None:
                 is_stale = forgets_residency
             elif segment == NULL:
@@ -105,6 +105,11 @@ cdef class SegmentFiles:
                 self.mappings[place] = None
             mapping = None  # unmapping may let other threads run, so do it between two slots
         return 0
+
+
+cdef inline Segment* unretired(Region region, uint64_t number) noexcept:
+    cdef Segment* segment = segment_of(region, number)
+    return NULL if segment == NULL or segment.recyclable else segment
 
 
 cdef inline uint64_t size_to_map(Region region, const Segment* segment) noexcept:

@@ -9,6 +9,7 @@ from spillcache.tiers.ram.region cimport Header, Region, Segment
 
 cdef class SegmentCreator:
     cpdef create_segment(self, uint64_t number)
+    cpdef bint recycle_segment(self, uint64_t retired, uint64_t number) except -1
 
 
 cdef class SegmentTable:

@@ -6,6 +6,7 @@ FlashShortage.
 
 from libc.math cimport ceil
 from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memset
 
 from spillcache.encodings.disk.entry cimport record_size
 from spillcache.encodings.disk.records cimport FILE_HEADER_SIZE
@@ -32,11 +33,12 @@ cdef enum:
 
 # A copy of a Segment (see ram/region.pxd). `is_reserved`: it has unfinished reservations. `in_use`:
 # they are recent and all belong to one live process, so garbage collection should leave it alone.
+# `idle_ms` is the time since room was last reserved in it.
 # A run's `live` is in bytes too: an estimate, which includes the groups that await handover.
 SegmentInfo = namedtuple(
     "SegmentInfo",
-    "number size filled live committed_at age_rank dedicated is_open in_use is_reserved "
-    "records unspent earliest_ms",
+    "number size filled stale live committed_at age_rank dedicated is_open in_use is_reserved "
+    "idle_ms records unspent earliest_ms",
 )
 
 
@@ -44,6 +46,10 @@ cdef class SegmentCreator:
     """The interface through which the flash log gets a new segment's file, with its header."""
 
     cpdef create_segment(self, uint64_t number):
+        raise NotImplementedError
+
+    cpdef bint recycle_segment(self, uint64_t retired, uint64_t number) except -1:
+        """Give a retired segment's file to a new one. If it cannot, remove it and return False."""
         raise NotImplementedError
 
 
@@ -68,9 +74,12 @@ cdef class SegmentTable:
         With a `size`, it is dedicated to one record of that size, and stays reserved for the
         caller. With 0, it becomes the open segment, unless another process has opened one
         meanwhile. The slot is claimed under the writer lock, and the file created outside it.
+        The open segment gets a recycled file, if there is one.
         """
         cdef uint64_t filled = FILE_HEADER_SIZE + size, number, replaced, _attempt
+        cdef uint64_t retired = 0, stale = 0
         cdef Segment* segment
+        cdef Segment* donor
         with self.writer.locked(timeout):
             replaced = self.header.open_segment
             number = self.header.counters[<int>SharedCounter.NEXT_SEGMENT]
@@ -82,19 +91,32 @@ cdef class SegmentTable:
             if segment.number or self.header.flash_used + filled > ceiling:
                 raise FlashShortage(filled)
             raise_to(&self.header.counters[<int>SharedCounter.NEXT_SEGMENT], number + 1)
+            donor = NULL if size else oldest_recyclable(self.header, ceiling)
+            if donor != NULL:  # both rows count the file until it has been renamed
+                retired, stale, donor.recyclable = donor.number, donor.filled - filled, False
             begin(self.region)
             save(self.region, segment, sizeof(Segment))
             segment[0] = new_segment(number, filled, is_dedicated=size != 0)
+            filled += stale
+            segment.filled, segment.stale = filled, stale
             note_reservation(self, segment)
             adjust(self.region, &self.header.flash_used, filled)
             self.region.finish()
         crash_point("segment-claimed")
         try:
-            self.creator.create_segment(number)
+            if retired:
+                self.files.drop_stale(False)  # a file that is open anywhere is not recycled
+            is_recycled = retired and self.creator.recycle_segment(retired, number)
+            if not is_recycled:
+                self.creator.create_segment(number)
+            if retired:
+                self.forget(retired, timeout)
             with self.writer.locked(timeout):
                 # Garbage collection may have retired it while this process was stopped.
                 is_retired = segment.number != number or segment.state == FROZEN
                 if not (is_retired or size):
+                    if stale and not is_recycled:
+                        discount_stale(self.region, segment)
                     if self.header.open_segment in (replaced, 0):
                         self.header.open_segment = number
                     release(self, number)
@@ -147,25 +169,51 @@ cdef class SegmentTable:
             self.header.open_segment = number
 
     def segments(self):
-        """The table's rows. They are read without the lock, so each may be a moment old."""
+        """The segments' rows. They are read without the lock, so each may be a moment old."""
         require_region(self)
         cdef Segment segment
         rows = []
         for slot in range(SEGMENT_SLOTS):
             segment = self.header.segments[slot]
-            if segment.number:
+            if segment.number and not segment.recyclable:
+                idle_ms = abs(<int64_t>(wall_ms() - segment.reserved_ms))
                 in_use = (
                     is_reserved_by_one(&segment)
-                    and abs(<int64_t>(wall_ms() - segment.reserved_ms)) < PENDING_MS
+                    and idle_ms < PENDING_MS
                     and self.writer.is_alive(segment.reserver)
                 )
                 rows.append(SegmentInfo(
-                    segment.number, segment.size, segment.filled, live_bytes(&segment),
-                    segment.committed_at, segment.age_rank, segment.dedicated != 0,
-                    segment.number == self.header.open_segment, in_use, segment.pending != 0,
-                    segment.records, segment.unspent, segment.earliest_ms,
+                    segment.number, segment.size, segment.filled, segment.stale,
+                    live_bytes(&segment), segment.committed_at, segment.age_rank,
+                    segment.dedicated != 0, segment.number == self.header.open_segment, in_use,
+                    segment.pending != 0, idle_ms, segment.records, segment.unspent,
+                    segment.earliest_ms,
                 ))
         return rows
+
+    def recyclable_files(self):
+        """The sizes of the files that wait to be recycled, by the number of their last segment.
+
+        Each takes a slot and counts towards `used`, until it is recycled or forgotten.
+        """
+        require_region(self)
+        cdef Segment segment
+        sizes = {}
+        for slot in range(SEGMENT_SLOTS):
+            segment = self.header.segments[slot]
+            if segment.number and segment.recyclable:
+                sizes[segment.number] = segment.filled
+        return sizes
+
+    def offer_file(self, uint64_t number, double timeout):
+        """Let a new segment take the file of a retired one."""
+        require_region(self)
+        cdef Segment* segment
+        with self.writer.locked(timeout):
+            segment = segment_of(self.region, number)
+            if segment != NULL:
+                segment.recyclable = True
+        self.drop_stale(False)
 
     def freeze(self, uint64_t number, double timeout):
         """Stop commits to a segment. Returns how much of it is live, which can now only fall."""
@@ -264,7 +312,35 @@ cdef inline int require_region(SegmentTable table) except -1:
 
 
 cdef inline Segment new_segment(uint64_t number, uint64_t size, bint is_dedicated) noexcept:
-    return Segment(number, size, size, 0, 0, number, 0, 0, 0, SEALED, is_dedicated, 0, 0, 0, 0, 0)
+    cdef Segment segment
+    memset(&segment, 0, sizeof(Segment))
+    segment.number = segment.age_rank = number
+    segment.size = segment.filled = size
+    segment.state, segment.dedicated = SEALED, is_dedicated
+    return segment
+
+
+cdef Segment* oldest_recyclable(Header* header, uint64_t ceiling) noexcept:
+    """The row whose file other processes have had the longest to let go of, or NULL."""
+    cdef uint64_t largest = min(segment_size_of(header), ceiling - header.flash_used)
+    cdef Segment* oldest = NULL
+    cdef Segment* segment
+    cdef int slot
+    for slot in range(SEGMENT_SLOTS):
+        segment = &header.segments[slot]
+        if segment.number and segment.recyclable and segment.filled <= largest:
+            if oldest == NULL or segment.number < oldest.number:
+                oldest = segment
+    return oldest
+
+
+cdef void discount_stale(Region region, Segment* segment) noexcept:
+    """Correct the row of a segment that got a new file in place of a recycled one."""
+    begin(region)
+    adjust(region, &region.header.flash_used, -segment.stale)
+    adjust(region, &segment.filled, -segment.stale)
+    set_word(region, &segment.stale, 0)
+    region.finish()
 
 
 cdef uint64_t live_bytes(const Segment* segment) noexcept:

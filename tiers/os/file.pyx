@@ -7,7 +7,7 @@ is closed when the last reference to its File goes, so never while a thread is s
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.unicode cimport PyUnicode_AsUTF8
-from libc.errno cimport EINTR, ENOENT, errno
+from libc.errno cimport EAGAIN, EINTR, ENOENT, errno
 from posix.uio cimport iovec, preadv
 from posix.unistd cimport close, ftruncate, pread, pwrite
 
@@ -23,6 +23,10 @@ from spillcache.encodings.errors import DiskFull, StorageError
 cdef extern from "<fcntl.h>" nogil:
     enum: O_CLOEXEC, O_NOFOLLOW, O_NONBLOCK, O_RDONLY, O_RDWR
     int openat(int directory_fd, const char* name, int flags)
+
+cdef extern from "<unistd.h>" nogil:
+    enum: F_OK
+    int faccessat(int directory_fd, const char* name, int mode, int flags)
 
 cdef extern from "machine.h" nogil:
     const bint SC_IS_LINUX
@@ -212,7 +216,11 @@ cdef class Folder:
         self.readonly = readonly
 
     cpdef File open(self, str name):
-        """The file called `name`, or None if there is none."""
+        """The file called `name`, or None if there is none.
+
+        The name is looked up again once the file is open. So whoever renames a file, and then finds
+        that nobody has it open, can be sure that no call in flight will return it.
+        """
         cdef int access = O_RDONLY if self.readonly else O_RDWR
         cdef const char* encoded = PyUnicode_AsUTF8(name)
         cdef int fd = -1, error = EINTR
@@ -222,6 +230,10 @@ cdef class Folder:
             while error == EINTR:
                 fd = openat(self.handle.fd, encoded, access | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
                 error = errno if fd < 0 else 0
+            if error in (0, EAGAIN) and faccessat(self.handle.fd, encoded, F_OK, 0):
+                if errno == ENOENT:
+                    error = ENOENT
+                    close(fd)
         if error == ENOENT:
             return None
         if error:

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import mmap
 import os
+import signal
 import struct
 import sys
 from contextlib import suppress
@@ -34,6 +35,7 @@ class Posix:
 
     has_shared_memory = False
     has_futex = False
+    has_file_leases = False
 
     def join(self, folder: Folder, token: int) -> LockFile:
         """Show `token` as attached until the result is closed. Under the directory lock."""
@@ -90,6 +92,10 @@ class Posix:
         """This form, or a plainer one if the kernel lacks what it needs."""
         return self
 
+    def is_unshared(self, file: File) -> bool:
+        """Whether `file` is sure to have no other name, descriptor or mapping, in any process."""
+        return False
+
     def allocate(self, file: File, start: int, end: int) -> None:
         """Take disk blocks for a range that holds nothing yet."""
         zeros = bytes(1 << 16)
@@ -136,6 +142,7 @@ class Linux(PlainLinux):
     """Tells who is attached by locks on bytes of the directory itself: no file can go missing."""
 
     has_shared_memory = True
+    has_file_leases = True
     _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 
     def for_folder(self, folder: Folder) -> Posix:
@@ -161,6 +168,17 @@ class Linux(PlainLinux):
 
     def dead_peers(self, folder: Folder) -> list[int]:
         return []
+
+    def is_unshared(self, file: File) -> bool:
+        # Only such a file can get a write lease. An open in the instant that the lease lasts sends
+        # us a signal, so choose one that is ignored by default.
+        try:
+            fcntl.fcntl(file.fd, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(file.fd, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            fcntl.fcntl(file.fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            return os.fstat(file.fd).st_nlink == 1
+        except OSError:
+            return False
 
     def _is_locked(self, folder: Folder, start: int, length: int) -> bool:
         asked = self._FLOCK.pack(fcntl.F_WRLCK, 0, start, length, 0)
@@ -193,6 +211,14 @@ def writes_in_place(folder: Folder, filesystem: str) -> bool:
     Only then is it safe to write through a mapping, where a lack of space would be SIGBUS.
     """
     return filesystem in _WRITES_IN_PLACE or (filesystem == "overlay" and _is_on_ext4(folder))
+
+
+def can_recycle(form: Posix, filesystem: str) -> bool:
+    """Whether it is safe, and pays, to write over a file in place of making a new one.
+
+    Not on an overlay, where `is_unshared` would not see a mapping.
+    """
+    return form.has_file_leases and filesystem in _WRITES_IN_PLACE
 
 
 def _is_on_ext4(folder: Folder) -> bool:

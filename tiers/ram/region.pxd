@@ -163,6 +163,7 @@ cdef struct Segment:
     uint64_t number        # 0: the slot is free
     uint64_t size          # bytes handed out to writers, and so the offset of the next record
     uint64_t filled        # the file's size
+    uint64_t stale         # bytes at the end of a recycled file that still hold its old records
     uint64_t live          # bytes of the records that an entry points to; in a run, live records
     uint64_t committed_at  # the journal position of the last frame that points here
     uint64_t age_rank      # eviction takes the segment with the lowest
@@ -171,6 +172,7 @@ cdef struct Segment:
     uint64_t reserver      # the token of the process that did so
     uint8_t state
     uint8_t dedicated      # holds one large value, or a run
+    uint8_t recyclable     # it is retired, and its file waits to become that of a new segment
     # The rest is for runs.
     uint32_t records       # 0 unless it is a registered run
     uint32_t unspent       # its last groups, which await handover

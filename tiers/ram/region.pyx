@@ -16,29 +16,36 @@ from spillcache.tiers.os.machine cimport (
 
 from spillcache.tiers.os.file import failure
 
-LAYOUT_VERSION = 2
+LAYOUT_VERSION = 3
 
 cdef uint64_t MAGIC = 0x4E4F494745524353  # "SCREGION"
 cdef tuple POLICIES = ("s3-fifo", "lru", "lfu", "volatile-lru", "none")
 
 cdef enum:
-    # What RAM is counted in, also where pages are larger. Whole pages for each area would leave a
-    # small cache no heap there.
-    PAGE_SIZE = 4096
+    LEAST_PAGE_SIZE = 4096
+    FEWEST_PAGES = 64  # the areas' partly used pages would leave little heap in any fewer
     # A bucket, plus what its nine keys will take in GHOSTS and PROBATION once eviction starts.
     PLANNED_BUCKET_SIZE = 64 + 16
     UNDO_PIECE_SIZE = 4096  # a larger range is saved in pieces, each of which fits the UNDO area
 
 
-cdef uint64_t granule_for(uint64_t capacity):
-    """The step by which areas grow and shrink."""
-    return max(<uint64_t>PAGE_SIZE, <uint64_t>1 << min(16, bit_length(capacity >> 14)))
+cdef uint64_t system_page_size = page_size()
+
+
+cdef inline uint64_t page_for(uint64_t limit) noexcept nogil:
+    """What RAM is counted in: the system's pages, unless `limit` has room for too few of them."""
+    return system_page_size if limit >= FEWEST_PAGES * system_page_size else LEAST_PAGE_SIZE
+
+
+cdef uint64_t granule_for(uint64_t capacity, uint64_t limit):
+    """The step by which areas grow and shrink, in a region that is used up to `limit`."""
+    return max(page_for(limit), <uint64_t>1 << min(16, bit_length(capacity >> 14)))
 
 
 cdef list area_sizes(uint64_t capacity):
     # Sized for the worst case: with entries of 12 bytes the index takes three eighths of RAM.
     # The clocks take 24 bytes for each bucket of 64.
-    cdef uint64_t granule = granule_for(capacity)
+    cdef uint64_t granule = granule_for(capacity, capacity)
     sizes = [0] * AREAS
     sizes[UNDO] = min(max(capacity // 64, <uint64_t>LEAST_UNDO_SIZE), <uint64_t>4 << 20)
     sizes[BUCKETS] = capacity // 4
@@ -53,7 +60,7 @@ cdef list area_sizes(uint64_t capacity):
 
 def size_for(uint64_t capacity):
     """The address space that a region needs to serve a `ram_limit` up to `capacity`."""
-    return round_up(sizeof(Header), granule_for(capacity)) + sum(area_sizes(capacity))
+    return round_up(sizeof(Header), granule_for(capacity, capacity)) + sum(area_sizes(capacity))
 
 
 def identify(Memory memory not None):
@@ -97,7 +104,7 @@ def read_copy(File file not None):
 def create(Memory memory not None, uint64_t capacity, identity, uint64_t nonce):
     """Lay an empty region out in fresh `memory`."""
     cdef Header* header = <Header*>memory.start
-    cdef uint64_t granule = granule_for(capacity)
+    cdef uint64_t granule = granule_for(capacity, capacity)
     cdef uint64_t offset = round_up(sizeof(Header), granule)
     cdef Region region
     cdef int error = memory.commit(0, offset)
@@ -176,17 +183,18 @@ cdef class Region:
         size = round_up(size, self.header.granule)
         if size < extent.resident:
             # Go on for a page, since only whole ones are released and a step may be smaller.
-            end = min(extent.resident + page_size(), extent.capacity)
+            end = min(extent.resident + system_page_size, extent.capacity)
             self.memory.release(extent.offset + size, end - size)
             store(&extent.resident, size)
             self.plan()
 
     cdef uint64_t resident(self) noexcept nogil:
         """The bytes of RAM that count towards `ram_limit`."""
-        cdef uint64_t total = round_up(sizeof(Header), PAGE_SIZE)
+        cdef uint64_t page = page_for(self.header.config.ram_limit)
+        cdef uint64_t total = round_up(sizeof(Header), page)
         cdef int area
         for area in range(AREAS):
-            total += self.header.areas[area].resident
+            total += round_up(self.header.areas[area].resident, page)
         return total
 
     cdef void plan(self) noexcept nogil:
@@ -194,7 +202,7 @@ cdef class Region:
         cdef Header* header = self.header
         cdef uint64_t limit = header.config.ram_limit
         cdef uint64_t planned = (
-            round_up(sizeof(Header), PAGE_SIZE) + header.areas[UNDO].resident
+            round_up(sizeof(Header), page_for(limit)) + header.areas[UNDO].resident
             + (header.buckets + header.accounting.overflows) * PLANNED_BUCKET_SIZE
         )
         cdef uint64_t others = max(planned, self.resident() - header.areas[HEAP].resident)
@@ -321,7 +329,9 @@ cdef class Region:
         # A smaller log would hold few more keys, in runs so short that each cost a sync for little.
         config.demotes = settings.spill_keys and 4 * flash_limit >= settings.ram_limit
         config.compresses = settings.compression == "zstd"
-        self.header.granule = granule_for(min(4 * config.ram_limit, self.header.capacity))
+        self.header.granule = granule_for(
+            min(4 * config.ram_limit, self.header.capacity), config.ram_limit
+        )
         store(&config.version, config.version + 1)
         self.plan()
 

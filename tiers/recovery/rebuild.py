@@ -7,6 +7,7 @@ from spillcache.encodings.disk.headers import HAS_RUNS, HEADER_SIZE
 from spillcache.encodings.disk.records import end_frame
 from spillcache.encodings.errors import Damaged, DiskFull
 from spillcache.tiers.files import reserve, rotation
+from spillcache.tiers.files.directory import RECYCLABLE
 from spillcache.tiers.files.listing import Listing, read_header
 from spillcache.tiers.files.storage import PERSISTED_COUNTERS, Storage
 from spillcache.tiers.logger import logger
@@ -28,12 +29,14 @@ def load(storage: Storage, listing: Listing, raises_damage: bool, resumes_flash:
         region.set_counter(SharedCounter.SINCE_MS, int(time.time() * 1000))
     if listing.record.features & HAS_RUNS:
         region.set_counter(SharedCounter.HAS_HAD_RUNS, 1)
+    region.set_counter(SharedCounter.NEXT_SEGMENT, 1)
+    storage.number_segments_after(listing.record.marks.get("next_segment", 1) - 1)
     segments = directory.ids("flash")
     for number in segments:
         size = directory.size_of(file_name("flash", number))
         is_open = resumes_flash and number == segments[-1] and size >= HEADER_SIZE
         storage.flash.adopt(number, size, is_open)
-    region.raise_counter(SharedCounter.NEXT_SEGMENT, max(segments, default=0) + 1)
+        storage.number_segments_after(number)
     region.recovering = True
     loaded = Load(storage, listing)
     damage = [*map(str, loaded.damage), *_damaged_flash_headers(storage, loaded)]
@@ -72,8 +75,9 @@ def prepare_files(storage: Storage, listing: Listing, loaded: Load) -> None:
     directory, region = storage.directory, storage.region
     if listing.is_new:
         storage.write_catalog()
-    for partial in directory.ids("partial"):
-        directory.remove(file_name("partial", partial))
+    for kind in ("partial", RECYCLABLE):
+        for file_id in directory.ids(kind):
+            directory.remove(file_name(kind, file_id))
     directory.remove(UNDO_FILE)
     # Have the next sync include the directory: a killed process may have left new names unsynced.
     region.add_to_counter(SharedCounter.FILES_CREATED, 1)

@@ -7,7 +7,7 @@ from spillcache.encodings import kinds
 from spillcache.encodings.disk.headers import FORMAT_VERSION
 from spillcache.local.engine.inspection import tally
 from spillcache.stats import all_fields
-from spillcache.tiers.files.directory import KINDS, RAM_FILE, RESERVE
+from spillcache.tiers.files.directory import KINDS, RAM_FILE, RECYCLABLE, RESERVE
 from spillcache.tiers.flash.segment_table import SegmentInfo
 from spillcache.tiers.os.file import file_name
 from spillcache.tiers.os.processes import visible_processes
@@ -51,7 +51,7 @@ def disk_use(path: str) -> dict[str, int]:
     """The bytes allocated to the directory's files, by kind of file."""
     used = dict.fromkeys((*KINDS, "reserve", "ram", "other"), 0)
     for file in os.scandir(path):
-        job = file.name.rpartition(".")[2]
+        job = file.name.rpartition(".")[2].replace(RECYCLABLE, "flash")
         is_ours = file.name.startswith("spillcache-") or file.name in (RESERVE, RAM_FILE)
         with suppress(FileNotFoundError):
             blocks = file.stat(follow_symlinks=False).st_blocks

@@ -12,6 +12,7 @@ from spillcache.tiers import retries
 from spillcache.tiers.files import reserve, rotation
 from spillcache.tiers.files.maintenance_leases import MaintenanceTask
 from spillcache.tiers.files.storage import Storage
+from spillcache.tiers.flash.segment_table import SegmentInfo
 from spillcache.tiers.ram.region import SharedCounter
 
 Result = TypeVar("Result")
@@ -72,6 +73,7 @@ def _free_disk(storage: Storage, timeout: float) -> bool:
     storage.next_segment_at_disk_full = storage.region.counter(SharedCounter.NEXT_SEGMENT)
     segments = storage.flash.segments
     others = {it.number for it in segments() if it.committed_at or it.number < first_ours}
+    others.update(storage.flash.recyclable_files())
     with suppress(DiskFull):
         retire_empty_segments(storage, timeout, even_open=True)
         if others - {it.number for it in segments()}:
@@ -83,17 +85,30 @@ def _free_disk(storage: Storage, timeout: float) -> bool:
 
 
 def retire_empty_segments(storage: Storage, timeout: float, even_open: bool = False) -> bool:
-    """Remove the flash segments that hold nothing live. True if there were any."""
+    """Remove the flash log's files that hold nothing live. True if there were any."""
+    had_recyclable = remove_recyclable_files(storage, timeout)
     if even_open:
         close_open_runs(storage, timeout)
-    empty = [
-        segment.number
+    empty = [segment.number for segment in empty_segments(storage, even_open)]
+    storage.retire_segments(empty, timeout)
+    return had_recyclable or bool(empty)
+
+
+def empty_segments(storage: Storage, even_open: bool = False) -> list[SegmentInfo]:
+    """The flash segments that hold nothing live, and that no writer is using."""
+    return [
+        segment
         for segment in storage.flash.segments()
         if not (segment.live or segment.in_use)
-        and (not segment.is_open or (even_open and segment.size > HEADER_SIZE))
+        and (not segment.is_open or (even_open and segment.filled > HEADER_SIZE))
     ]
-    storage.retire_segments(empty, timeout)
-    return bool(empty)
+
+
+def remove_recyclable_files(storage: Storage, timeout: float, keeping: int = 0) -> bool:
+    """Remove the files that wait to be recycled, but for `keeping`. True if any were removed."""
+    surplus = sorted(storage.flash.recyclable_files())[keeping:]
+    storage.remove_segments(surplus, timeout)
+    return bool(surplus)
 
 
 def close_open_runs(storage: Storage, timeout: float) -> None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from spillcache.call_context import CallContext
 from spillcache.encodings.disk.headers import HEADER_SIZE
 from spillcache.encodings.errors import CacheFull, DiskFull
-from spillcache.local.engine import disk_space, maintenance_steps, merging
+from spillcache.local.engine import disk_space, maintenance_steps, merging, recycling
 from spillcache.local.engine.core import Engine
 from spillcache.local.engine.segment_cleaner import SegmentCleaner, find_values, list_records
 from spillcache.messages import report_damage
@@ -38,12 +38,14 @@ _LONGEST_PAUSE = 0.1  # between looks at a reservation, which lapses if its writ
 
 def _fullness(segment: SegmentInfo) -> float:
     """The live share of a segment's records. The file's padding is left out: any segment has it."""
-    return segment.live / max(segment.size - HEADER_SIZE, 1)
+    return segment.live / max(segment.size + segment.stale - HEADER_SIZE, 1)
 
 
 def _dead_bytes(segment: SegmentInfo) -> int:
     is_one_value = segment.dedicated and not segment.records
-    return 0 if is_one_value and segment.live else segment.size - HEADER_SIZE - segment.live
+    if is_one_value and segment.live:
+        return 0
+    return segment.size + segment.stale - HEADER_SIZE - segment.live
 
 
 class FlashGC:
@@ -68,7 +70,8 @@ class FlashGC:
     def lacks(self, size: int) -> bool:
         """Whether a record of `size` bytes needs room to be made."""
         room = self._limit - self._flash.spare - self._flash.used
-        return size + HEADER_SIZE > room or len(self._flash.segments()) >= _SLOTS_IN_USE
+        slots = len(self._flash.segments()) + len(self._flash.recyclable_files())
+        return size + HEADER_SIZE > room or slots >= _SLOTS_IN_USE
 
     @contextmanager
     def _lease(self, is_needed: Callable[[], bool] | None = None) -> Iterator[bool]:
@@ -195,13 +198,14 @@ class FlashGC:
 
     def work_ahead(self) -> bool:
         """Collect in advance, so that writers seldom have to. True if there may be more to do."""
-        if self._retire_empty():
+        if self._retire_and_recycle(disk_space.empty_segments(self._storage)):
             return True
         segment_size = self._flash.segment_size
         # A small log is quick to clean on demand, and has no segments to keep free.
         is_large = self._limit >= 64 * segment_size
         live = sum(segment.live for segment in self._flash.segments())
-        is_sparse = self._flash.used > 3 * live + 2 * segment_size
+        in_segments = self._flash.used - sum(self._flash.recyclable_files().values())
+        is_sparse = in_segments > 3 * live + 2 * segment_size
         is_tight = is_large and self.lacks(_SEGMENTS_AHEAD * segment_size)
         if (is_sparse or is_tight) and self._compact_some():
             return True
@@ -212,14 +216,22 @@ class FlashGC:
     def _compact_some(self) -> bool:
         """Empty the few segments that cost least. They share the syncs that retiring takes."""
         closed = [it for it in self._flash.segments() if not (it.in_use or it.is_open)]
-        drained: list[int] = []
+        drained: list[SegmentInfo] = []
         for segment in sorted(closed, key=_fullness)[:_SEGMENTS_AHEAD]:
             writers_wait = drained and self.lacks(self._flash.segment_size)
             if writers_wait or _fullness(segment) >= 0.5 or not self._drain(segment, evicts=False):
                 break
-            drained.append(segment.number)
-        self._storage.retire_segments(drained, self._context.timeout)
-        return bool(drained)
+            drained.append(segment)
+        return self._retire_and_recycle(drained)
+
+    def _retire_and_recycle(self, empty: list[SegmentInfo]) -> bool:
+        """Retire segments, and keep only the files that writers will soon use. True if any."""
+        # Without room to spare, a removed file's pages go straight to the next segment anyway.
+        has_room = not (
+            self._is_disk_bound or self.lacks(_SEGMENTS_AHEAD * self._flash.segment_size)
+        )
+        recycling.retire(self._storage, empty, has_room, self._context.timeout)
+        return bool(empty)
 
     def compact(self) -> None:
         """Give back the space of every segment that is more than a twentieth dead."""

@@ -15,8 +15,8 @@ from tests.systems import needs_shared_memory
 KIB, MIB = 1 << 10, 1 << 20
 POLICIES = ("s3-fifo", "lru", "lfu", "volatile-lru", "none")
 BACKINGS = ("auto", "file")
-# RAM is counted in steps of 4 KiB. A larger page may be partly used at either end of each of the
-# region's nine areas.
+# A ram_limit of under 64 pages is counted in steps of 4 KiB. A larger page may then be partly used
+# at either end of each of the region's nine areas.
 PAGE_ROUNDING = 2 * 9 * (mmap.PAGESIZE - 4 * KIB)
 # The catalog has ten of LMDB's pages, which are as large as the system's, up to 32 KiB.
 CATALOG_GROWTH = 10 * (min(mmap.PAGESIZE, 32 * KIB) - 4 * KIB)
@@ -52,17 +52,19 @@ def file_bytes(directory):
     sizes = listing(directory)
     while sizes != (again := listing(directory)):
         sizes = again
-    return sum(size for name, size in sizes.items() if name.endswith("flash")), sum(sizes.values())
+    flash = sum(size for name, size in sizes.items() if name.endswith((".flash", ".recycle")))
+    return flash, sum(sizes.values())
 
 
 def assert_within_limits(cache, files=None):
     limits, stats = cache.settings, cache.stats()
     flash, whole = files or file_bytes(cache.directory)
+    is_rounded = limits.ram_limit < 64 * mmap.PAGESIZE
     assert stats.ram_used <= limits.ram_limit
-    assert kernel_bytes(cache) <= limits.ram_limit + PAGE_ROUNDING
+    assert kernel_bytes(cache) <= limits.ram_limit + is_rounded * PAGE_ROUNDING
     assert stats.flash_live <= stats.flash_used <= limits.flash_limit
     assert flash <= limits.flash_limit
-    assert whole <= limits.flash_limit + 4 * limits.ram_limit + CATALOG_GROWTH
+    assert whole <= limits.flash_limit + 4 * limits.ram_limit + is_rounded * CATALOG_GROWTH
 
 
 @pytest.fixture
@@ -152,6 +154,23 @@ def test_ten_times_flash_limit_in_shifting_sizes(open_cache, sampled_files, poli
     for files in list(sampled_files):
         assert_within_limits(cache, files)
     assert (cache.stats().evictions_by_cause["flash_limit"] > 0) == (policy != "none")
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("start", [1, 4, 1 / 2])
+def test_64_of_the_systems_pages_hold_exactly(open_cache, policy, start):
+    limit = 64 * mmap.PAGESIZE
+    cache = open_cache(
+        ram_limit=max(int(start * limit), 256 * KIB),
+        flash_limit="64KiB",
+        eviction=policy,
+        durability="never",
+    )
+    cache.set_many(dict.fromkeys(range(-500, 0), 0), expire=3600)
+    cache.configure(ram_limit=limit)
+    cache.delete_many(range(-500, 0))
+    for held in flood(cache, [(100, 250), (20, 60)], 3 * limit // 2):
+        assert sum(len(value) + 21 for value in held.values()) > 0.4 * limit
 
 
 @pytest.mark.parametrize("policy", POLICIES[:-1])
