@@ -155,14 +155,14 @@ class TestSharing:
 
     def test_code_that_the_collector_runs_may_use_the_codec_in_mid_call(self) -> None:
         codec, inner = Codec(), []
-        batch = [[{"a": {"b": [number]}}] * 3 for number in range(50)] + [({1}, {"a": (2,)})]
+        batch = [[{"a": {"b": [number]}}] * 3 for number in range(200)] + [({1}, {"a": (2,)})]
 
         def re_enter(phase: str, info: object) -> None:
             inner.append(round_trip({"inner": [1]}, codec))
 
         threshold = gc.get_threshold()
         gc.callbacks.append(re_enter)
-        gc.set_threshold(1)
+        gc.set_threshold(1, 0)  # without the 0, a free-threaded Python waits for the heap to grow
         try:
             copies = [round_trip(value, codec) for value in batch]
         finally:

@@ -8,11 +8,13 @@ from hypothesis import settings
 
 from spillcache.integrity import check
 from spillcache.tools.server.commands.table import COMMANDS
+from tests.left_out import leave_out
 from tests.tools.server import requests
 from tests.tools.server.support import Error
 
 UNORDERED = {"keys", "hkeys", "hvals", "smembers", "sunion", "sinter", "sdiff", "spop"}
 UNORDERED |= {"srandmember", "hrandfield", "hgetall", "scan", "hscan", "sscan"}
+OTHERWISE_IN_REDIS_7 = ("bitpos", "bitcount", "withscore", "exat", "pxat")
 TINY = {
     **{f"{name}_max_listpack_entries": 2 for name in ("hash", "set", "zset")},
     "list_max_listpack_size": 2,
@@ -40,14 +42,16 @@ def agree(both, request):
     return ours
 
 
+def is_valkey(client):
+    return "valkey_version" in str(client("info", "server"))
+
+
 def comparable_requests(both, chance, templates, count):
     """Draw `count` requests. Against Redis, omit those on which its version 7.0 differs."""
-    is_valkey = "valkey_version" in str(both[1]("info", "server"))
+    omitted = () if is_valkey(both[1]) else OTHERWISE_IN_REDIS_7
     for _ in range(count):
         request = requests.draw(chance.choice(templates), chance)
-        differs = request[0] in ("bitpos", "bitcount")
-        differs |= any(word in request for word in ("withscore", "exat", "pxat"))
-        if is_valkey or not differs:
+        if not any(word in request for word in omitted):
             yield request
 
 
@@ -79,6 +83,14 @@ def play(both, cache, pool):
 )
 def test_random_requests_get_valkeys_replies(both, cache, pool):
     play(both, cache, getattr(requests, pool))
+
+
+def test_requests_on_which_redis_7_differs_get_valkeys_replies(both, cache):
+    if not is_valkey(both[1]):
+        words = ", ".join(OTHERWISE_IN_REDIS_7).upper()
+        leave_out("newer-server", f"the comparison of requests with {words}, which needs Valkey")
+    pool = "set K V; set K V exat|pxat T; bitcount K; bitpos K 0|1; zadd Z 1 M; zrank Z M withscore"
+    play(both, cache, pool)
 
 
 def test_the_newest_commands_get_valkeys_replies(both, cache, server_with_field_expiry):
