@@ -13,6 +13,7 @@ from spillcache.tiers.files.reserve import DISK_BLOCK
 from spillcache.tiers.files.storage import Storage
 from spillcache.tiers.os.file import file_name
 from spillcache.tiers.ram.region import SharedCounter
+from spillcache.tiers.retries import SyncShortage
 
 _LEAST_WORTH_A_SNAPSHOT = 32 << 20  # replaying this much takes under a tenth of a second
 _LEAST_WORTH_ONE_AT_CLOSE = 1 << 18
@@ -135,6 +136,8 @@ def _switch(storage: Storage, old_base: int, base: int, size: int, timeout: floa
         if storage.setting("durability") == "always":
             storage.sync(timeout)  # repairs a failed sync, which would refuse the switch
         switched = storage.writer.switch_journal(old_base, base, size, timeout)
+    except SyncShortage:
+        raise StorageError(errno.EIO, "another sync has failed", storage.directory.path) from None
     finally:
         # Ask the region too: Ctrl-C can come after the switch and before `switched` is set.
         if not switched and storage.writer.journal_extent(timeout)[0] < base:

@@ -48,6 +48,11 @@ cdef class CommandStats:
         self.counts[number * WIDTH + FAILED] += type(reply) is ErrorReply
         return reply
 
+    def record_failure(self, Py_ssize_t number):
+        """Count a command that ran, untimed, and failed."""
+        self.record(number, 0)
+        self.counts[number * WIDTH + FAILED] += 1
+
     def reject(self, Py_ssize_t number):
         """Count a command that was refused before it ran."""
         self.counts[number * WIDTH + REJECTED] += 1

@@ -1,7 +1,8 @@
 """The plain forms of the commands that caches, queues and rate limiters send, without Python code.
 
 If anything about a request is unusual, an error included, the fast path changes nothing and the
-request goes to its ordinary handler.
+request goes to its ordinary handler. The exception is a StorageError from a commit. After a failed
+sync the write may stand, so it must not be made again, and the error is the reply.
 """
 
 cimport cython
@@ -20,9 +21,10 @@ from spillcache.tools.server.resp.conversions cimport is_text
 
 from time import time_ns
 
-from spillcache.encodings.errors import SpillcacheError, Unreadable
+from spillcache.encodings.errors import SpillcacheError, StorageError, Unreadable
 from spillcache.encodings.keys import MAX_KEY_BYTES
 from spillcache.tiers.retries import Broken, Detached
+from spillcache.tools.server.errors import error_reply_for
 from spillcache.tools.server.resp import reply_types
 
 
@@ -110,7 +112,9 @@ cdef class FastPath:
                     reply = read(self.values, transaction, form.step, work)
                 else:
                     reply = write(self.values, transaction, form, work)
-        except (SpillcacheError, Broken, Detached, Unreadable):
+        except (SpillcacheError, Broken, Unreadable) as error:
+            if transaction is None and form.access in (SET, MSET, WRITES) and may_stand(error):
+                return failed(self.stats, form, error)
             return DECLINED
         if reply is not DECLINED:
             self.stats.end_sample(form.number, started_us)
@@ -138,11 +142,22 @@ cdef class FastPath:
             replies = self.values.connection.run_transaction(
                 write_each, (self, key, requests[first:end]), restartable=True, writes=True
             )
-        except (SpillcacheError, Unreadable):
+        except (SpillcacheError, Unreadable) as error:
+            if may_stand(error):
+                return [failed(self.stats, form, error) for _index in range(first, end)]
             return None
         for index in range(len(replies)):
             self.stats.record(form.number, 0 if index else steady_us() - started_us)
         return replies or None
+
+
+cdef bint may_stand(error) except -1:
+    return isinstance(error, StorageError) and not isinstance(error, Detached)
+
+
+cdef object failed(CommandStats stats, const Form* form, error):
+    stats.record_failure(form.number)
+    return error_reply_for(error)
 
 
 cdef object write_each(ReadTransaction transaction, tuple work):

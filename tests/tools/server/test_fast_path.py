@@ -1,6 +1,7 @@
 """The fast path is taken. test_replies.py checks its replies."""
 
 import random
+import textwrap
 
 import pytest
 
@@ -35,6 +36,42 @@ def pipelined(client, requests):
     return [client.read() for _ in requests]
 
 
+@pytest.mark.parametrize("count", [1, 5])
+def test_a_write_whose_sync_fails_is_not_made_again(tmp_path, count):
+    """A failed sync may leave its write standing."""
+    fail_once = textwrap.dedent("""
+        import errno, os
+        from spillcache.tiers.os.file import set_hook
+
+        def hook(action, path):
+            flag = os.environ["FAIL"]
+            if action == "sync" and path.endswith(".journal") and os.path.exists(flag):
+                os.unlink(flag)
+                raise OSError(errno.EIO, "injected")
+
+        set_hook(hook)
+    """)
+    options, flag = ("--workers", 1, "--set", "durability=always"), tmp_path / "fail"
+    command = patched(f"exec({fail_once!r})")
+    with serving(tmp_path, *options, command=command, FAIL=str(flag)) as running:
+        client = running.connect()
+        assert client("incr", "n") == 1
+        flag.touch()
+        replies = pipelined(client, [("incr", "n")] * count)
+        assert [reply.split()[0] for reply in replies] == ["ERR"] * count
+        assert client("incr", "n") == 2
+        assert f"failed_calls={count}".encode() in client("info", "commandstats")
+
+
+def test_a_row_of_random_pops_takes_each_member_once(tmp_path):
+    with serving(tmp_path) as running:
+        client = running.connect()
+        members = [f"m{number}".encode() for number in range(300)]
+        client("sadd", "set", *members)
+        *popped, last = pipelined(client, [("spop", "set")] * 301)
+        assert (sorted(popped), last, client("exists", "set")) == (sorted(members), None, 0)
+
+
 def draw_row(rng):
     """Some requests of one command on one key, of which a few are unusual or wrong."""
 
@@ -47,7 +84,8 @@ def draw_row(rng):
             *[(it, "list", 1) for it in ("lpush", "rpush", "rpush")],
             *[("lpop", "list", 0), ("rpop", "list", 0), ("sadd", "set", 1), ("hset", "hash", 2)],
             *[("zadd", "zset", 2), ("zpopmin", "zset", 0), ("incrby", "number", 1)],
-            *[("sadd", "list", 1), ("incr", "number", 0)],
+            *[("sadd", "list", 1), ("incr", "number", 0), ("ltrim", "list", 2)],
+            *[("expire", "list", 1), ("spop", "absent", 0)],
         ]
     )
     return [(name, key, *(word() for _ in range(words))) for _ in range(rng.randrange(1, 40))]
