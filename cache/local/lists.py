@@ -72,8 +72,7 @@ class LocalLists(CommonListCalls, ListBackend):
     def delete(self, key: bytes, wanted: Wanted, count: int) -> int:
         def delete(stored: StoredList) -> int:
             found = _search(stored, wanted, Search(rank=-1 if count < 0 else 1, most=abs(count)))
-            for index in sorted(found, reverse=True):
-                stored.cut(index, index + 1)
+            stored.cut_each(sorted(found))
             return len(found)
 
         return self.change(key, delete)

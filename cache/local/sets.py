@@ -38,6 +38,8 @@ class LocalSets(CommonSetCalls, SetBackend):
 
     def pop(self, key: bytes, count: int) -> list[Any]:
         def take(stored: StoredSet) -> list[Any]:
+            if count >= stored.size():
+                return list(map(decode_key, stored.take_all()))
             return [decode_key(name) for name in _draw(stored, count) if stored.delete(name)]
 
         return self.change(key, take)

@@ -6,7 +6,7 @@ keeps Valkey's order. So whatever compares members for a client must take the th
 """
 
 from spillcache.encodings.keys import decode_key, encode_key
-from spillcache.local.sorted_algebra import Scores, Source
+from spillcache.local.sorted_algebra import Source
 from spillcache.local.types.buckets import Buckets
 from spillcache.tools.server.resp.conversions import bulk_of, integer_of, name_of, value_of
 
@@ -42,7 +42,7 @@ class ClientSource(Source):
         self.stored_names: dict[bytes, bytes] = {}
         """The name under which each member that was found is stored."""
 
-    def all_scores(self) -> Scores:
+    def all_scores(self) -> dict[bytes, float]:
         scores = {}
         for name, score in super().all_scores().items():
             bulk = _bulk_of_name(name)

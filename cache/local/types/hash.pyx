@@ -132,7 +132,8 @@ cdef class StoredHash(Named):
     ) except -1:
         """Store a value. True if the field is new."""
         if self.pack is not None:
-            if max(name_size(field), len(payload)) > self.thresholds().hash_value:
+            longest = max(name_size(field), len(payload))
+            if longest > self.thresholds().hash_value or not self.is_small(longest):
                 self.expand()
             else:
                 is_new = self.put(field, kind, payload, 0)

@@ -220,6 +220,25 @@ cdef class StoredList(Parts):
             self.rewrite(position, spliced(position.leaf, rows.start, rows.end, b""), -rows.rows)
             stop -= rows.rows
 
+    def cut_each(self, list indexes not None):
+        """Remove the items at some indexes, which are in rising order, a listpack at a time."""
+        cdef Py_ssize_t left = len(indexes), before
+        cdef Position position
+        cdef Extent row
+        if left == self.size():
+            return self.cut(0, left)
+        while left:
+            position, before = self.position(indexes[left - 1]), left
+            node = position.leaf
+            while left and indexes[left - 1] >= position.before:
+                left -= 1
+                span(node, ITEMS, indexes[left] - position.before, 1, &row)
+                self.release_between(node, row.start, row.end)
+                node = spliced(node, row.start, row.end, b"")
+            self.rewrite(position, node, left - before)
+            if left == before:
+                refuse("a listpack has fewer items than its list counts")
+
     cpdef trim(self, first, last):
         """Keep only a `range`."""
         start, stop = clamp_range(first, last, self.size())

@@ -95,7 +95,7 @@ cdef class Named(Buckets):
         """Stored records at random: up to `count` different ones, or `-count` with repeats."""
         cdef int64_t wanted = abs(clamped(count)), attempt, place
         cdef bint repeats = count < 0
-        if not self.size():
+        if not (wanted and self.size()):
             return []
         if wanted == 1 or self.shape.buckets > 4 * wanted:
             drawn = {}

@@ -55,10 +55,6 @@ cdef class Parts:
         return 0
 
     @property
-    def is_compact(self):
-        return self.pack is not None
-
-    @property
     def may_hold_signed(self):
         return self.pack is not None or self.head.holds_signed != 0
 

@@ -62,6 +62,15 @@ cdef class StoredSet(Named):
             added += self.insert(member)
         return added
 
+    def take_all(self):
+        """Remove and return every member."""
+        names = self.names()
+        if self.pack is not None and names:
+            self.replace(PACK, b"")
+        self.changed |= len(names) > 0
+        self.removed, self.shape.count = self.removed + len(names), 0
+        return names
+
     cdef int fit_pack(self, list unchecked) except -1:
         """Change the encoding if need be. Only `unchecked`, or if None any, may be too long."""
         limits = self.thresholds()

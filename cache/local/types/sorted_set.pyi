@@ -1,7 +1,10 @@
+from collections.abc import Iterable
 from typing import Any, final
 
 from spillcache.backend.sorted_sets import AddOptions, Rows, Selection
 from spillcache.local.types.named import Named
+
+def in_order(rows: Iterable[tuple[bytes, float]]) -> Rows: ...
 
 @final
 class StoredSortedSet(Named):

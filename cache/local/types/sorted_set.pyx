@@ -19,11 +19,32 @@ from spillcache.local.types.tree cimport (
     NO_NODE, TOP_SIZE, by_rank, cut, read_top, rewrite, write_top
 )
 
+from functools import cmp_to_key
+from operator import itemgetter
+
 from spillcache.backend.sorted_sets import ByRank, undefined_score
+from spillcache.encodings.collections.nodes import compare_names
 from spillcache.encodings.kinds import kinds_of
 
 
 cdef frozenset OWN_KINDS = kinds_of("zset")
+cdef object by_name = cmp_to_key(compare_names)
+
+
+cdef enum:
+    FEWEST_TO_FILL = 16  # fewer rows are quicker to add one by one
+
+
+def in_order(rows):
+    """Names with their scores, sorted as a sorted set holds them."""
+    cdef list ordered = sorted(rows, key=itemgetter(1))
+    cdef Py_ssize_t start = 0, stop
+    for stop in range(1, len(ordered) + 1):
+        if stop == len(ordered) or ordered[stop][1] != ordered[start][1]:
+            if stop - start > 1:
+                ordered[start:stop] = sorted(ordered[start:stop], key=lambda row: by_name(row[0]))
+            start = stop
+    return ordered
 
 
 @cython.final
@@ -118,6 +139,8 @@ cdef class StoredSortedSet(Named):
         cdef Py_ssize_t counted = 0
         cdef bytes member
         nx, xx, ch, incr, gt, lt = <tuple>options
+        if len(rows) >= FEWEST_TO_FILL and not (xx or self.size()) and len(dict(rows)) == len(rows):
+            return self.fill(in_order(rows))
         for member, score in rows:
             old = self.score_or_nan(member)
             is_new = isnan(old)

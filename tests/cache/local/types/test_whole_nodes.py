@@ -46,6 +46,10 @@ def test_all_at_once_gives_the_encoding_of_one_by_one(open_cache, members, count
     whole.sadd("set", *members, members[0])
     whole.lpush("list", *members)
     whole.zunionstore("zset", ["set"])
+    whole.zadd("scores", {member: place % 7 for place, member in enumerate(members)})
+    for place, member in enumerate(members):
+        single.zadd("scores", {member: place % 7})
+    assert whole.zrange("scores", 0, -1) == single.zrange("scores", 0, -1)
     for member in members:
         single.sadd("set", member)
         single.lpush("list", member)
@@ -53,3 +57,20 @@ def test_all_at_once_gives_the_encoding_of_one_by_one(open_cache, members, count
     assert dict(whole.items()) == dict(single.items()) and not check(whole)
     assert all(whole.info(key).encoding == single.info(key).encoding for key in single)
     assert whole.zmscore("zset", members) == [1] * count == [whole.scard("set") / count] * count
+    assert set(whole.spop("set", count)) == set(members) and "set" not in whole and not check(whole)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_lrem_takes_its_matches_from_every_node(open_cache, seed):
+    cache, rng = open_cache(), random.Random(seed)
+    kinds = ["a", "b", "c", "long" * 200]
+    items = [it for _ in range(150) for it in [rng.choice(kinds)] * rng.choice([1, 1, 2, 40])]
+    cache.rpush("list", *items)
+    while items:
+        item, count = rng.choice(items), rng.choice([0, 3, -3, 200, -200])
+        found = [index for index, it in enumerate(items) if it == item]
+        found = set(found[count:] if count < 0 else found[: count or None])
+        items = [it for index, it in enumerate(items) if index not in found]
+        assert cache.lrem("list", count, item) == len(found)
+        assert cache.lrange("list", 0, -1) == items and not check(cache)
+    assert "list" not in cache
