@@ -2,7 +2,7 @@
 
 from spillcache.call_context import CallContext
 from spillcache.encodings.errors import DiskFull, StorageError
-from spillcache.local.engine import disk_space
+from spillcache.local.engine import disk_space, recycling
 from spillcache.local.engine.core import Engine
 from spillcache.local.engine.demotion import Demoter
 from spillcache.tiers.files import backing, rotation
@@ -40,7 +40,7 @@ def close(engine: Engine, context: CallContext) -> None:
             return
         if not directory.system.has_peers(directory, storage.writer.token):
             try:
-                disk_space.remove_recyclable_files(storage, timeout)
+                recycling.release(storage, timeout)
                 _prepare_next_open(engine, context)
             except StorageError as error:  # it only speeds up the next open, so go on to sync
                 logger().warning("no snapshot was taken at close: %s", error)

@@ -211,6 +211,7 @@ cdef class Connection:
                         PyGC_Enable()
                     end(transaction)
             except Broken as broken:
+                engine.storage.files.detach_if_gone()
                 if is_attached(engine) and not (transaction.is_interrupted and restartable):
                     note_damage(engine, self.context, broken.args[0])
                     damaged.append(broken.args[0])

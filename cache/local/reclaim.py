@@ -25,7 +25,7 @@ def clear(engine: Engine, context: CallContext) -> None:
     """Remove every key at once, and then the files that held them."""
     steps.run(engine, context, steps.clear)
     try:
-        disk_space.retire_empty_segments(engine.storage, context.timeout, even_open=True)
+        disk_space.free_unused_flash(engine.storage, context.timeout, even_open=True)
         if rotation.frees_disk(engine.storage):
             disk_space.snapshot(engine.storage, context.timeout)
     except SpillcacheError as error:

@@ -7,6 +7,7 @@ import pytest
 
 from spillcache import Cache
 from spillcache.integrity import check
+from tests import cold
 from tests.kills.processes import Child, shared_words, wait_until
 
 
@@ -67,6 +68,20 @@ def test_a_call_just_after_the_directory_has_gone_succeeds(open_cache, take_away
     wait_until(lambda: cache.get("old") is None)
     assert check(cache) == []
     assert cache.stats().damaged == 0
+
+
+@pytest.mark.parametrize("is_cold", [False, True])
+@pytest.mark.parametrize("readonly", [False, True])
+def test_a_read_just_after_a_replacement_finds_no_damage(open_cache, tmp_path, readonly, is_cold):
+    for name in ("cache", "next"):
+        with open_cache(name) as built:
+            built.set("key", name * (1 if is_cold else 500))
+            if is_cold:
+                cold.demote(built)
+    cache = open_cache(readonly=readonly, on_damage="raise")
+    remove(cache.directory)
+    os.rename(tmp_path / "next", cache.directory)
+    assert cache["key"].startswith(("cache", "next"))
 
 
 def test_a_directory_that_is_replaced_is_taken_up_and_not_harmed(open_cache):

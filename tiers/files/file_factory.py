@@ -69,9 +69,13 @@ class FileFactory(SegmentCreator):
         self._directory.remove(name)
         return False
 
-    def require_attached(self) -> None:
-        """Raise Detached if the files may have passed to another region."""
+    def detach_if_gone(self) -> None:
+        """End this process's use of the region, if the directory was removed or replaced."""
         if not self._directory.is_at_path():
             self._writer.close()
+
+    def require_attached(self) -> None:
+        """Raise Detached if the files may have passed to another region."""
+        self.detach_if_gone()
         if self._writer.closed or self._writer.region.abandoned:
             raise Detached(f"{self._directory.path} was closed or rebuilt during the call")

@@ -253,15 +253,6 @@ class Storage:
         self.flash.drop_stale(forgets_residency)
         self.cold.drop_stale(forgets_residency)
 
-    def number_segments_after(self, number: int) -> None:
-        """Keep new segments from taking `number` or a lower one.
-
-        A number in the upper half of the range comes from damage. Counting on from it could leave
-        the range, so it is passed over.
-        """
-        if number < SEGMENT_LIMIT // 2:
-            self.region.raise_counter(SharedCounter.NEXT_SEGMENT, number + 1)
-
     def retire_segments(
         self, numbers: list[int], timeout: float, recycling: Container[int] = ()
     ) -> None:

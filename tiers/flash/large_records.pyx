@@ -1,7 +1,7 @@
 """Flash records whose values are written, read or mapped without a spare copy.
 
-A view maps a segment's file for as long as the user likes. So a file is never cut short, and is
-recycled only once no process has it open or mapped.
+A view maps a segment's file for as long as the user likes. So no record is cut off a file, and a
+file is recycled only once no process has it open or mapped.
 """
 
 from cpython.bytes cimport PyBytes_FromStringAndSize

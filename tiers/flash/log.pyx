@@ -179,13 +179,13 @@ cdef class FlashLog(SegmentTable):
     cdef Mapping extend(self, uint64_t size, uint64_t ceiling, Locator* locator):
         """As `reserve`, in the open segment. It leaves `locator` alone if that has no room."""
         cdef Segment* segment = segment_of(self.region, self.header.open_segment)
-        cdef uint64_t most = segment_size_of(self.header), end, ready, filled, others
+        cdef uint64_t most = segment_size_of(self.header), end, ready, new_ready, others
         cdef Mapping mapping = None
         cdef File file = None
         if segment == NULL or segment.size + size > most:
             return None
-        end = filled = segment.size + size
-        ready = segment.filled - segment.stale
+        end = segment.size + size
+        ready = segment.filled - segment.stale  # how much of the file may be written to
         others = self.header.flash_used - segment.filled
         # Check even if the file need not grow: garbage collection, whose ceiling is higher, may
         # have grown it into the room that writers must leave free.
@@ -201,16 +201,17 @@ cdef class FlashLog(SegmentTable):
                 self.header.open_segment = 0
                 return None
         if end > ready:
+            new_ready = end
             if mapping is not None:
                 # A plain write finds a full disk, where touching the mapping would be SIGBUS. In a
                 # recycled file it saves reading old pages from the device.
-                filled = round_up(end, fill_step(segment, size, most))
-                filled = min(filled, most, ceiling - others)
-                file.write_zeros(ready, filled - ready)
+                new_ready = round_up(end, fill_step(segment, size, most))
+                new_ready = min(new_ready, most, ceiling - others)
+                file.write_zeros(ready, new_ready - ready)
             # Not in a change, since an open commit group's undo must not take the growth back.
-            segment.stale = segment.filled - min(filled, segment.filled)
-            filled += segment.stale
-            segment.filled, self.header.flash_used = filled, others + filled
+            segment.stale = segment.filled - min(new_ready, segment.filled)
+            segment.filled = max(new_ready, segment.filled)
+            self.header.flash_used = others + segment.filled
         locator[0] = Locator(segment.number, segment.size, 0)
         segment.size = end
         note_reservation(self, segment)

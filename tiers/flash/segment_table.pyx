@@ -215,6 +215,17 @@ cdef class SegmentTable:
                 segment.recyclable = True
         self.drop_stale(False)
 
+    def trim(self, uint64_t number, double timeout):
+        """Cut the stale bytes off a recycled file. No record, view or reservation reaches them."""
+        require_region(self)
+        cdef Segment* segment
+        with self.writer.locked(timeout):
+            segment = segment_of(self.region, number)
+            if segment != NULL and segment.stale and (file := self.files.file(number)):
+                file.truncate(segment.filled - segment.stale)
+                withhold_from_writers(self.header, segment.stale)
+                discount_stale(self.region, segment)
+
     def freeze(self, uint64_t number, double timeout):
         """Stop commits to a segment. Returns how much of it is live, which can now only fall."""
         require_region(self)
@@ -335,7 +346,7 @@ cdef Segment* oldest_recyclable(Header* header, uint64_t ceiling) noexcept:
 
 
 cdef void discount_stale(Region region, Segment* segment) noexcept:
-    """Correct the row of a segment that got a new file in place of a recycled one."""
+    """Correct the row of a segment whose file has no stale bytes after all."""
     begin(region)
     adjust(region, &region.header.flash_used, -segment.stale)
     adjust(region, &segment.filled, -segment.stale)

@@ -8,6 +8,7 @@ cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.unicode cimport PyUnicode_AsUTF8
 from libc.errno cimport EAGAIN, EINTR, ENOENT, errno
+from posix.stat cimport struct_stat
 from posix.uio cimport iovec, preadv
 from posix.unistd cimport close, ftruncate, pread, pwrite
 
@@ -24,9 +25,11 @@ cdef extern from "<fcntl.h>" nogil:
     enum: O_CLOEXEC, O_NOFOLLOW, O_NONBLOCK, O_RDONLY, O_RDWR
     int openat(int directory_fd, const char* name, int flags)
 
+cdef extern from "<sys/stat.h>" nogil:
+    int fstatat(int directory_fd, const char* name, struct_stat* status, int flags)
+
 cdef extern from "<unistd.h>" nogil:
-    enum: F_OK
-    int faccessat(int directory_fd, const char* name, int mode, int flags)
+    int getdtablesize()
 
 cdef extern from "machine.h" nogil:
     const bint SC_IS_LINUX
@@ -83,6 +86,11 @@ def perform(str action, str path, function, *args, **kwargs):
         return function(*args, **kwargs)
     except OSError as error:
         raise failure(error.errno, action, path) from None
+
+
+def most_open_files():
+    """How many descriptors this process can have. On macOS that may be under its soft limit."""
+    return getdtablesize()
 
 
 cpdef str file_name(str kind, uint64_t id):
@@ -224,13 +232,14 @@ cdef class Folder:
         cdef int access = O_RDONLY if self.readonly else O_RDWR
         cdef const char* encoded = PyUnicode_AsUTF8(name)
         cdef int fd = -1, error = EINTR
+        cdef struct_stat status
         path = f"{self.path}/{name}"
         announce("open", path)
         with nogil:
             while error == EINTR:
                 fd = openat(self.handle.fd, encoded, access | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)
                 error = errno if fd < 0 else 0
-            if error in (0, EAGAIN) and faccessat(self.handle.fd, encoded, F_OK, 0):
+            if error in (0, EAGAIN) and fstatat(self.handle.fd, encoded, &status, 0):
                 if errno == ENOENT:
                     error = ENOENT
                     close(fd)

@@ -73,6 +73,19 @@ static inline uint32_t sc_match(const uint8_t *hash_bytes, uint8_t wanted) {
 static inline void sc_relax(void) {}
 #endif
 
+/* Clocks that never step back. The first stops while the host is suspended, and the second runs on.
+ * A Mac's CLOCK_MONOTONIC is derived from its wall clock, and has been seen to step back. */
+#ifdef __APPLE__
+#define SC_STEADY_CLOCK CLOCK_UPTIME_RAW
+#define SC_BOOT_CLOCK CLOCK_MONOTONIC_RAW
+#elif defined(CLOCK_BOOTTIME)
+#define SC_STEADY_CLOCK CLOCK_MONOTONIC
+#define SC_BOOT_CLOCK CLOCK_BOOTTIME
+#else
+#define SC_STEADY_CLOCK CLOCK_MONOTONIC
+#define SC_BOOT_CLOCK CLOCK_MONOTONIC
+#endif
+
 static inline long sc_page_size(void) { return sysconf(_SC_PAGESIZE); }
 
 /* For private memory that is about to be filled whole. It is only advice, as NumPy gives it. */

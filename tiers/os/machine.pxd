@@ -1,10 +1,13 @@
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
-from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, nanosleep, timespec
+from posix.time cimport CLOCK_REALTIME, clock_gettime, nanosleep, timespec
+from posix.types cimport clockid_t
 from posix.unistd cimport write
 
 
 cdef extern from "machine.h" nogil:
     enum: MAP_NORESERVE
+    const clockid_t STEADY_CLOCK "SC_STEADY_CLOCK"
+    const clockid_t BOOT_CLOCK "SC_BOOT_CLOCK"
 
     uint64_t load "sc_load"(const uint64_t* word)
     void store "sc_store"(uint64_t* word, uint64_t value)
@@ -73,7 +76,7 @@ cdef inline uint64_t wall_ms() noexcept nogil:
 
 cdef inline uint64_t steady_us() noexcept nogil:
     cdef timespec now
-    clock_gettime(CLOCK_MONOTONIC, &now)
+    clock_gettime(STEADY_CLOCK, &now)
     return <uint64_t>now.tv_sec * 1000000 + <uint64_t>now.tv_nsec // 1000
 
 

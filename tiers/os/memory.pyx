@@ -109,7 +109,11 @@ cdef class Memory:
 
     cdef void release(self, uint64_t offset, uint64_t size) noexcept nogil:
         """Give pages back. A file keeps its blocks, as a slow reader may yet touch them."""
-        advise_within(self.start + offset, size, MADV_REMOVE if self.shm_id >= 0 else MADV_DONTNEED)
+        cdef uint8_t* start = self.start + offset
+        if self.shm_id < 0 and self.fd < 0:
+            discard_private_pages(start, size)
+        else:
+            advise_within(start, size, MADV_REMOVE if self.shm_id >= 0 else MADV_DONTNEED)
 
 
 cdef Memory mapped(uint64_t size, int flags, int fd):

@@ -3,24 +3,21 @@
 import resource
 from contextlib import suppress
 
+from spillcache.tiers.os.file import most_open_files
+
 _USUAL_NEED = 256  # the default limit on macOS. Linux's is 1,024.
 
 
 def raise_open_file_limit(wanted: int) -> int:
-    """Raise the soft limit toward `wanted`, as far as is allowed, and return the limit in force.
-
-    A negative result means that there is no limit.
-    """
+    """Raise the soft limit toward `wanted`, as far as is allowed, and return the limit in force."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft == resource.RLIM_INFINITY:
-        return -1
     allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-    while soft < allowed:
+    while soft != resource.RLIM_INFINITY and soft < allowed:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
-            return allowed
-        allowed = allowed * 7 // 8  # macOS has a ceiling that the hard limit does not show
-    return soft
+            break
+        allowed = allowed * 7 // 8  # macOS may refuse less than the hard limit
+    return most_open_files()
 
 
 def allow_more_files(count: int) -> None:

@@ -4,7 +4,7 @@ import errno
 import select
 import socket
 
-# Only Linux has POLLRDHUP, which also reports a peer that has shut down just its sending half.
+# For a peer that has shut down just its sending half, Linux sets POLLRDHUP and macOS POLLHUP.
 _HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)
 
 
@@ -20,8 +20,8 @@ def datagram_pair(largest: int) -> tuple[socket.socket, socket.socket]:
     receiver, sender = socket.socketpair(type=socket.SOCK_DGRAM)
     for end, option in ((receiver, socket.SO_RCVBUF), (sender, socket.SO_SNDBUF)):
         end.setblocking(False)
-        if end.getsockopt(socket.SOL_SOCKET, option) < 2 * largest:  # macOS starts at 2 KiB
-            end.setsockopt(socket.SOL_SOCKET, option, 2 * largest)
+        if end.getsockopt(socket.SOL_SOCKET, option) < 6 * largest:  # macOS starts at 2 KiB
+            end.setsockopt(socket.SOL_SOCKET, option, 6 * largest)
     return receiver, sender
 
 

@@ -17,6 +17,7 @@ from spillcache.tiers.ram.region import SharedCounter
 from spillcache.tiers.recovery.loading import Load
 
 _ALONE = 0.0  # the timeout for a lock that nobody else can hold
+_MOST_SINCE_CATALOG = 1 << 32  # segment numbers; the catalog is written before any is retired
 _MOST_TO_REWRITE = 256 << 20  # durability="never" can leave gigabytes, and others wait to open
 
 
@@ -29,14 +30,15 @@ def load(storage: Storage, listing: Listing, raises_damage: bool, resumes_flash:
         region.set_counter(SharedCounter.SINCE_MS, int(time.time() * 1000))
     if listing.record.features & HAS_RUNS:
         region.set_counter(SharedCounter.HAS_HAD_RUNS, 1)
-    region.set_counter(SharedCounter.NEXT_SEGMENT, 1)
-    storage.number_segments_after(listing.record.marks.get("next_segment", 1) - 1)
     segments = directory.ids("flash")
+    if listing.has_catalog:  # counting on from a stray file's number could use the numbers up
+        highest = region.counter(SharedCounter.NEXT_SEGMENT) + _MOST_SINCE_CATALOG
+        segments = [number for number in segments if number <= highest]
     for number in segments:
         size = directory.size_of(file_name("flash", number))
         is_open = resumes_flash and number == segments[-1] and size >= HEADER_SIZE
         storage.flash.adopt(number, size, is_open)
-        storage.number_segments_after(number)
+    region.raise_counter(SharedCounter.NEXT_SEGMENT, max(segments, default=0) + 1)
     region.recovering = True
     loaded = Load(storage, listing)
     damage = [*map(str, loaded.damage), *_damaged_flash_headers(storage, loaded)]
@@ -97,7 +99,7 @@ def prepare_files(storage: Storage, listing: Listing, loaded: Load) -> None:
         _remove_superseded(storage, loaded)
         _resume_journal(storage, loaded)
     adopted = {segment.number for segment in storage.flash.segments()}
-    for number in set(directory.ids("flash")) - adopted:  # retired, and back after a power loss
+    for number in set(directory.ids("flash")) - adopted:  # a stray, or back after a power loss
         directory.remove(file_name("flash", number))
     reserve.put_back_what_fits(storage, rotation.least_size(storage))
 

@@ -1,6 +1,7 @@
 """The last step of loading: drops the entries that point to something that is not there."""
 
 from spillcache.encodings.disk.entry import PART_PREFIX, anchor_key
+from spillcache.encodings.disk.headers import SEGMENT_LIMIT
 from spillcache.tiers.files.storage import Storage
 from spillcache.tiers.os.file import file_name
 from spillcache.tiers.ram.region import SharedCounter
@@ -41,7 +42,8 @@ class ReferenceCheck:
         for number, maps in list(self._replay.maps.items()):
             if not maps:
                 continue
-            storage.number_segments_after(number)
+            if number < SEGMENT_LIMIT:  # no new segment may take it
+                storage.region.raise_counter(SharedCounter.NEXT_SEGMENT, number + 1)
             storage.region.raise_counter(SharedCounter.HAS_HAD_RUNS, 1)
             run, before = storage.cold.adopt(number), storage.cold.keys
             for key, first_group in list(maps.items()):

@@ -115,15 +115,19 @@ def _state_of(segment: SegmentInfo) -> str:
 
 
 def segment_rows(inspector: Inspector) -> list[Document]:
-    """The flash log's segments, oldest first."""
+    """The flash log's files, oldest first."""
+    flash = inspector.engine().flash
+    files = [(it.number, "flash", _state_of(it), it.filled, it.live) for it in flash.segments()]
+    for number, filled in flash.recyclable_files().items():
+        files.append((number, RECYCLABLE, "for reuse", filled, 0))
     return [
         {
-            "number": it.number,
-            "file": file_name("flash", it.number),
-            "state": _state_of(it),
-            "bytes": it.filled,
-            "live_bytes": it.live,
-            "dead_bytes": max(it.filled - it.live, 0),
+            "number": number,
+            "file": file_name(kind, number),
+            "state": state,
+            "bytes": filled,
+            "live_bytes": live,
+            "dead_bytes": max(filled - live, 0),
         }
-        for it in sorted(inspector.engine().flash.segments())
+        for number, kind, state, filled, live in sorted(files)
     ]

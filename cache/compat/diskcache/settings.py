@@ -14,6 +14,7 @@ from spillcache import SettingError, StorageError
 from spillcache.compat.diskcache.constants import DEFAULT_SETTINGS, EVICTION_POLICY
 from spillcache.tiers.files.backing import modest_capacity
 from spillcache.tiers.files.directory import CATALOG
+from spillcache.tiers.os.file import File
 from spillcache.tiers.os.permissions import inherit_permissions
 
 FILE_NAME = "diskcache-settings.json"
@@ -115,5 +116,5 @@ def save(directory: str, settings: Mapping[str, Any]) -> None:
         inherit_permissions(file.fileno(), status)
         json.dump(settings, file, indent=2)
         file.flush()
-        os.fsync(file.fileno())
+        File(os.dup(file.fileno()), path).sync()
     os.replace(f"{path}.new", path)

@@ -218,7 +218,7 @@ class Demoter:
             MaintenanceTask.MERGE, lambda: len(engine.cold.runs()) >= MOST_RUNS
         ) as must:
             if must:
-                disk_space.retire_empty_segments(self._storage, self._context.timeout)
+                disk_space.free_unused_flash(self._storage, self._context.timeout)
                 self.merge()
         while len(runs := engine.cold.runs()) >= MOST_RUNS or self._maps_crowd_ram(runs):
             if not (evicts and self._drop_oldest(runs)):

@@ -8,6 +8,7 @@ from typing import TypeVar
 from spillcache.call_context import CallContext
 from spillcache.encodings.disk.headers import HEADER_SIZE
 from spillcache.encodings.errors import DiskFull, Timeout
+from spillcache.local.engine import recycling
 from spillcache.tiers import retries
 from spillcache.tiers.files import reserve, rotation
 from spillcache.tiers.files.maintenance_leases import MaintenanceTask
@@ -73,9 +74,10 @@ def _free_disk(storage: Storage, timeout: float) -> bool:
     storage.next_segment_at_disk_full = storage.region.counter(SharedCounter.NEXT_SEGMENT)
     segments = storage.flash.segments
     others = {it.number for it in segments() if it.committed_at or it.number < first_ours}
-    others.update(storage.flash.recyclable_files())
     with suppress(DiskFull):
-        retire_empty_segments(storage, timeout, even_open=True)
+        if recycling.release(storage, timeout):
+            return True
+        free_unused_flash(storage, timeout, even_open=True)
         if others - {it.number for it in segments()}:
             return True
         if rotation.frees_disk(storage):
@@ -84,14 +86,14 @@ def _free_disk(storage: Storage, timeout: float) -> bool:
     return False
 
 
-def retire_empty_segments(storage: Storage, timeout: float, even_open: bool = False) -> bool:
-    """Remove the flash log's files that hold nothing live. True if there were any."""
-    had_recyclable = remove_recyclable_files(storage, timeout)
+def free_unused_flash(storage: Storage, timeout: float, even_open: bool = False) -> bool:
+    """Remove empty segments, and what is kept for recycling. True if there was any of either."""
     if even_open:
         close_open_runs(storage, timeout)
     empty = [segment.number for segment in empty_segments(storage, even_open)]
+    had_recycled = recycling.release(storage, timeout)
     storage.retire_segments(empty, timeout)
-    return had_recyclable or bool(empty)
+    return had_recycled or bool(empty)
 
 
 def empty_segments(storage: Storage, even_open: bool = False) -> list[SegmentInfo]:
@@ -100,15 +102,8 @@ def empty_segments(storage: Storage, even_open: bool = False) -> list[SegmentInf
         segment
         for segment in storage.flash.segments()
         if not (segment.live or segment.in_use)
-        and (not segment.is_open or (even_open and segment.filled > HEADER_SIZE))
+        and (not segment.is_open or (even_open and segment.size > HEADER_SIZE))
     ]
-
-
-def remove_recyclable_files(storage: Storage, timeout: float, keeping: int = 0) -> bool:
-    """Remove the files that wait to be recycled, but for `keeping`. True if any were removed."""
-    surplus = sorted(storage.flash.recyclable_files())[keeping:]
-    storage.remove_segments(surplus, timeout)
-    return bool(surplus)
 
 
 def close_open_runs(storage: Storage, timeout: float) -> None:

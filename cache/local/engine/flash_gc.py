@@ -38,14 +38,12 @@ _LONGEST_PAUSE = 0.1  # between looks at a reservation, which lapses if its writ
 
 def _fullness(segment: SegmentInfo) -> float:
     """The live share of a segment's records. The file's padding is left out: any segment has it."""
-    return segment.live / max(segment.size + segment.stale - HEADER_SIZE, 1)
+    return segment.live / max(segment.size - HEADER_SIZE, 1)
 
 
 def _dead_bytes(segment: SegmentInfo) -> int:
     is_one_value = segment.dedicated and not segment.records
-    if is_one_value and segment.live:
-        return 0
-    return segment.size + segment.stale - HEADER_SIZE - segment.live
+    return 0 if is_one_value and segment.live else segment.size - HEADER_SIZE - segment.live
 
 
 class FlashGC:
@@ -157,7 +155,7 @@ class FlashGC:
         """Empty the most suitable segment. False if there is none."""
         if not self._engine.cold.keys:  # copies made in advance give way while all fits in RAM
             disk_space.close_open_runs(self._storage, self._context.timeout)
-        if self._retire_empty():
+        if self._free_unused():
             return True
         if not isinstance(self._pinned, dict):  # a batch may be revising a key that has expired
             maintenance_steps.run(
@@ -193,8 +191,8 @@ class FlashGC:
             return [segment for segment in segments if segment.number in numbers]
         return [] if policy == "none" else segments
 
-    def _retire_empty(self, even_open: bool = False) -> bool:
-        return disk_space.retire_empty_segments(self._storage, self._context.timeout, even_open)
+    def _free_unused(self, even_open: bool = False) -> bool:
+        return disk_space.free_unused_flash(self._storage, self._context.timeout, even_open)
 
     def work_ahead(self) -> bool:
         """Collect in advance, so that writers seldom have to. True if there may be more to do."""
@@ -237,7 +235,7 @@ class FlashGC:
         """Give back the space of every segment that is more than a twentieth dead."""
         with self._lease():
             merging.sweep_due(self._engine, self._context)
-            self._retire_empty(even_open=True)
+            self._free_unused(even_open=True)
             for segment in sorted(self._flash.segments(), key=_fullness):
                 if not segment.in_use and _dead_bytes(segment) > segment.size // 20:
                     self._empty(segment, evicts=False)

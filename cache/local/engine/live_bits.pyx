@@ -191,6 +191,7 @@ cdef int drop_damaged(Engine engine, CallContext context, Run run, group) except
     cdef Segment* segment
     cdef bint is_live
     context.raise_if_nonblocking()
+    engine.storage.require_attached()
     with engine.writer.locked(context.timeout):  # its file may be gone since its keys have moved
         segment = segment_of(engine.region, run.number)
         is_live = segment != NULL and (

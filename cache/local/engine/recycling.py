@@ -4,7 +4,6 @@ A new file needs new pages and disk blocks. In a virtual machine that hands its 
 the host, those pages cost several times as much as the write itself.
 """
 
-from spillcache.local.engine import disk_space
 from spillcache.tiers.files.storage import Storage
 from spillcache.tiers.flash.segment_table import SegmentInfo
 
@@ -16,7 +15,7 @@ def retire(storage: Storage, empty: list[SegmentInfo], has_room: bool, timeout: 
     """Retire `empty` segments. Of their files and those kept before, keep what is wanted."""
     flash = storage.flash
     wanted = _files_wanted(storage) if has_room and storage.directory.can_recycle else 0
-    disk_space.remove_recyclable_files(storage, timeout, keeping=wanted)
+    release(storage, timeout, files_kept=wanted, least_idle_ms=RECENT_MS if has_room else 0)
     suitable = [
         segment.number
         for segment in empty
@@ -24,6 +23,17 @@ def retire(storage: Storage, empty: list[SegmentInfo], has_room: bool, timeout: 
     ]
     lacking = max(wanted - len(flash.recyclable_files()), 0)
     storage.retire_segments([it.number for it in empty], timeout, recycling=suitable[:lacking])
+
+
+def release(storage: Storage, timeout: float, files_kept: int = 0, least_idle_ms: int = 0) -> bool:
+    """Give the disk the files that wait, and the stale ends of recycled ones. True if any."""
+    flash, used = storage.flash, storage.flash.used
+    surplus = sorted(flash.recyclable_files())[files_kept:]
+    storage.remove_segments(surplus, timeout)
+    untrimmed = [it for it in flash.segments() if it.stale and it.idle_ms >= least_idle_ms]
+    for segment in untrimmed:
+        flash.trim(segment.number, timeout)
+    return bool(surplus) or (bool(untrimmed) and flash.used < used)
 
 
 def _files_wanted(storage: Storage) -> int:

@@ -67,7 +67,7 @@ cdef int stage_on_flash(Engine engine, CallContext context, bytes key, Entry ent
     if size > limit // 4:
         raise ValueTooLarge(
             f"a value of {size:,} bytes is over a quarter of flash_limit "
-            f"({limit:,} bytes); raise flash_limit or split the value"
+            f"({limit // 4:,} of {limit:,} bytes); raise flash_limit or split the value"
         )
     if <uint64_t>len(key) > most_in_ram(engine):
         refuse_in_ram(engine, len(key))

@@ -45,4 +45,5 @@ def test_a_ceiling_that_the_hard_limit_does_not_show_is_found(monkeypatch):
     limits = [256, resource.RLIM_INFINITY]
     monkeypatch.setattr(resource, "getrlimit", lambda kind: limits)
     monkeypatch.setattr(resource, "setrlimit", set_as_a_mac_does)
-    assert 8000 < raise_open_file_limit(100_000) == limits[0] <= 10_240
+    raise_open_file_limit(100_000)
+    assert 8000 < limits[0] <= 10_240

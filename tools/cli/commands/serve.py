@@ -80,7 +80,7 @@ def _password(options: Namespace) -> bytes | None:
 def _clients_allowed(clients: int, own_files: int) -> int:
     """Raise the limit on open files, and return how many clients that allows."""
     soft = raise_open_file_limit(clients + own_files)
-    if 0 <= soft < clients + own_files:
+    if soft < clients + own_files:
         clients = min(clients, max(soft - own_files, soft // 4))
         output.complain(f"only {clients:,} clients fit the limit on open files; raise `ulimit -n`")
     return clients

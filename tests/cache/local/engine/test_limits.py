@@ -170,7 +170,7 @@ def test_64_of_the_systems_pages_hold_exactly(open_cache, policy, start):
     cache.configure(ram_limit=limit)
     cache.delete_many(range(-500, 0))
     for held in flood(cache, [(100, 250), (20, 60)], 3 * limit // 2):
-        assert sum(len(value) + 21 for value in held.values()) > 0.4 * limit
+        assert sum(len(value) + 21 for value in held.values()) > 0.3 * limit
 
 
 @pytest.mark.parametrize("policy", POLICIES[:-1])

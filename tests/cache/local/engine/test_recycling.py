@@ -1,6 +1,7 @@
 """A retired segment's file is written over only if nobody can read it, and is not kept for long."""
 
 import itertools
+import json
 import os
 import random
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from spillcache import Cache, CacheFull
 from spillcache.local.engine import recycling
 from spillcache.tiers.files.file_factory import FileFactory
+from spillcache.tools.cli.main import main
 from tests.cache.local.engine.test_limits import file_bytes
 from tests.kills.processes import Child, die
 from tests.power.disk import MUTATIONS
@@ -154,11 +156,54 @@ def test_compact_leaves_no_deleted_value_in_a_recycled_file(cache, path, reopens
     cache["last"] = bytes(VALUE)
     cache.delete_many(KEYS)
     if reopens:
-        cache.close()
+        drop(cache)
     assert max(path.glob("*.flash")).stat().st_size > SEGMENT // 2
     cache.compact()
     assert file_bytes(path)[0] < 2 * VALUE
     assert contents(cache) == {"last": bytes(VALUE)}
+
+
+@pytest.mark.parametrize("cause", ["idleness", "compact", "close"])
+def test_deleted_values_do_not_stay_in_the_ends_of_recycled_files(cache, path, monkeypatch, cause):
+    def holds_secret():
+        return any(b"secretsecret" in file.read_bytes() for file in path.glob("*.flash"))
+
+    for key in range(1000):
+        cache[key] = b"secret" * 500
+    write(cache, 0)
+    cache.delete_many(range(len(KEYS), 1000))
+    write(cache, 1)
+    cache.sync()
+    tick(cache)
+    for key in range(100, 110):
+        cache[key] = bytes(300_000)
+    assert holds_secret()
+    if cause == "idleness":
+        monkeypatch.setattr(recycling, "RECENT_MS", 0)
+        tick(cache)
+    else:
+        getattr(cache, cause)()
+    assert not holds_secret()
+    assert_accounted(cache)
+
+
+def test_a_lowered_limit_evicts_nothing_to_keep_the_end_of_a_recycled_file(cache):
+    for version in range(2):
+        overwrite_and_retire(cache, version)
+    cache["last"] = bytes(VALUE)
+    cache.configure(flash_limit=cache.stats().flash_live + 3 * SEGMENT // 4)
+    assert len(cache) == len(KEYS) + 1
+
+
+def test_the_command_lists_the_files_that_wait(cache, path, capsys):
+    for version in range(2):
+        overwrite_and_retire(cache, version)
+    assert main(["segments", str(path), "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)
+    assert {it["file"] for it in rows if it["state"] == "for reuse"} == {
+        file.name for file in waiting(path)
+    }
+    assert sum(it["bytes"] for it in rows) == cache.stats().flash_used
 
 
 @pytest.mark.parametrize("size", [VALUE, 600_000])
