@@ -87,7 +87,7 @@ dist-check: build
 # The tests under AddressSanitizer and UBSan, with gcc on Linux. Python never frees all it has,
 # so leaks are not looked for. The crash points have a build of their own, and greenlets copy
 # their stacks, which AddressSanitizer takes for an overflow.
-SANITIZED := $(addprefix tests/,encodings cache/api cache/local kills power tools/server \
+SANITIZED := $(addprefix tests/,encodings cache/api cache/local fuzz kills power tools/server \
 	cache/remote/near/test_invalidation_table.py)
 sanitize: build valkey
 	$(BIN)/python -m tests.kills.variants sanitized

@@ -6,13 +6,14 @@ import sys
 import time
 from functools import partial
 
-from tests.fuzz import payloads
+from tests.fuzz import large_values, payloads
 from tests.fuzz.mutations import TARGETS
 from tests.fuzz.trial import first_failure, first_failure_of
 
 _BATCH = 50
 _TRIALS = {name: partial(first_failure, mutate) for name, mutate in TARGETS.items()}
 _TRIALS["payloads"] = partial(first_failure_of, payloads.try_seed)
+_TRIALS["large-values"] = partial(first_failure_of, large_values.try_seed)
 
 
 def main():

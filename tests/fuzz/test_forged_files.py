@@ -6,14 +6,20 @@ import pytest
 
 from spillcache.encodings.disk.headers import SEGMENT_LIMIT
 from spillcache.tiers.os.file import file_name
+from tests.fuzz import large_values
 from tests.fuzz.mutations import ANCHOR, LISTPACK, TABLE, TARGETS
-from tests.fuzz.trial import first_failure
+from tests.fuzz.trial import first_failure, first_failure_of
 from tests.power.support import contents
 
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_random_forgeries(target):
     assert first_failure(TARGETS[target], range(30)) is None
+
+
+def test_damaged_large_values():
+    assert first_failure_of(large_values.try_seed, range(30)) is None
+    assert 0 < sum(map(large_values.try_seed, range(10))) < 10 * 2 * large_values.CASES
 
 
 def _replace(forgery, kind, change):
@@ -79,10 +85,13 @@ def test_a_stray_segment_with_the_highest_number_does_not_use_the_numbers_up(ope
         cache["first"] = bytes(1000)
     [segment] = (tmp_path / "cache").glob("*.flash")
     shutil.copy(segment, segment.with_name(file_name("flash", SEGMENT_LIMIT - 1)))
-    values = {number: bytes([number]) * 20_000 for number in range(10)}
-    with open_cache() as cache:
-        cache.set_many(values)
-    assert contents(open_cache(on_damage="raise")) == values | {"first": bytes(1000)}
+    for version in range(4):
+        values = dict.fromkeys(range(10), bytes([version]) * 20_000)
+        with open_cache(on_damage="raise") as cache:
+            cache.set_many(values)
+        with open_cache(on_damage="raise") as cache:
+            assert contents(cache) == values | {"first": bytes(1000)}
+            cache.compact()
 
 
 def test_removing_a_field_that_the_root_does_not_count_drops_the_hash(open_cache):

@@ -32,6 +32,13 @@ def _calls(cache, rng):
             yield cache.hlen, key
             yield cache.hmget, key, list(HASHES[key])
         yield cache.hgetall if key in HASHES else cache.get, key
+        yield cache.get_view, key
+    yield cache.incr, rng.choice(keys)
+    yield cache.hincrby, (key := rng.choice(list(HASHES))), rng.choice(list(HASHES[key]))
+    yield lambda: cache.lock("lock").acquire(0)
+    yield lambda: cache.rate_limiter("limiter", 5, 60).acquire(timeout=0)
+    yield cache.zunionstore, "union", [*SETS, *SORTED_SETS]
+    yield cache.zinter, list(SORTED_SETS)
     yield lambda: list(cache.items())
     for key, fields in HASHES.items():
         if rng.random() < 0.5:
@@ -50,7 +57,7 @@ def _collection_calls(cache, rng):
         yield cache.srandmember, key, 3
         yield cache.sadd, key, "new", 5
         yield cache.srem, key, *rng.sample(members, len(members) // 2)
-        yield cache.spop, key
+        yield cache.spop, key, rng.choice((None, None, 3, 999))
     for key, scores in SORTED_SETS.items():
         yield cache.zrange, key, rng.randrange(-99, 99), -1
         yield cache.zrangebyscore, key, 1, 5
@@ -63,6 +70,7 @@ def _collection_calls(cache, rng):
         yield cache.lindex, key, rng.randrange(-30, 30)
         yield cache.linsert, key, "before", 20, "new"
         yield cache.lpush, key, 1
+        yield cache.lrem, key, 0, 20
         yield cache.ltrim, key, 1, -rng.randrange(1, 20)
         yield cache.rpop, key
 
