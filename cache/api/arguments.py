@@ -167,12 +167,12 @@ def lex_bound(name: str, value: object) -> Bound:
     )
 
 
-def window(call: str, offset: object, count: object) -> tuple[int, int] | None:
+def window(offset: object, count: object) -> tuple[int, int] | None:
     """How many results to skip, and how many to give: all if that is negative."""
     if offset is None and count is None:
         return None
     if offset is None or count is None:
-        raise SettingError(f"{call} needs both num and the offset (or start), or neither")
+        raise SettingError("give both num and the offset (or start), or neither")
     return integer("the offset", offset), integer("num", count)
 
 

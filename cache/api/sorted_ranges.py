@@ -88,7 +88,7 @@ class SortedRanges(Calls):
             >>> cache.zrange("scores", "(7", "+inf", byscore=True)
             ['carol', 'alice']
         """
-        window = arguments.window("zrange", offset, num)
+        window = arguments.window(offset, num)
         selection = _selection(start, end, desc, byscore, bylex, window)
         pairs = self._bound_backend.sorted_sets.range(
             self._key(key), selection, with_scores=withscores
@@ -179,7 +179,7 @@ class SortedRanges(Calls):
     ) -> int:
         """Store the result of `zrange` under `dest`, replacing it. Returns its size."""
         source, target = self._key(key), self._key(dest)
-        window = arguments.window("zrangestore", offset, num)
+        window = arguments.window(offset, num)
         selection = _selection(start, end, desc, byscore, bylex, window)
         return self._bound_backend.sorted_sets.store_range(target, source, selection)
 

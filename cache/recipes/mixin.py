@@ -109,7 +109,7 @@ class Recipes(Values, Keyspace):
         Args:
             name: Any value that could be a key. Locks do not clash with keys of the same name.
             expire: The seconds after which a hold ends, even if its holder is still working.
-                `math.inf` means never.
+                None or `math.inf` means never.
             timeout: The most seconds to wait for the lock. None waits for ever.
 
         Raises:

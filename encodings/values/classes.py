@@ -58,7 +58,7 @@ def check_types(listed: Iterable[object]) -> None:
             raise SettingError(
                 f"types cannot list {shown(cls)}: it takes dataclasses with no built-in base, "
                 "enums, named tuples and pydantic 2 models; for another class that cannot be "
-                "stored, use codecs or allow_pickle=True"
+                "stored, use codecs or allow_pickle=True. Types such as Decimal need no listing"
             )
         if names.setdefault(class_name(cls), cls) is not cls:
             raise SettingError(
@@ -139,9 +139,11 @@ class Classes:
     def _current_form(self, name: str) -> Form:
         form = self.by_name.get(name)
         if form is None:
+            remedy = "list it, or the class that contains it"
+            if str(name).startswith("__main__."):
+                remedy += ". If it is listed, move it from the script to a module that both import"
             raise Unreadable(
-                f"the value holds a {name!s:.200}, which is not in this handle's types; "
-                "list it, or the class that contains it"
+                f"the value holds a {name!s:.200}, which is not in this handle's types; {remedy}"
             )
         current = form.current_class()
         is_replaced = current is not form.cls and isinstance(current, type)

@@ -100,8 +100,8 @@ class CallBudget(Budget):
 def too_large(limits: SizeLimits) -> ValueTooLarge:
     return _refusal(
         limits,
-        f"the value takes over {limits.value_bytes:,} bytes, counting each reference to a shared "
-        f"object; {limits.remedy}",
+        f"the value takes over {limits.value_bytes:,} bytes (an object that it holds twice counts "
+        f"twice); {limits.remedy}",
     )
 
 

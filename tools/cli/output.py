@@ -54,7 +54,7 @@ def print_result(document: Document, text: str, *, wants_json: bool) -> None:
 
 
 def size(size_bytes: float) -> str:
-    """A size, rounded for transaction."""
+    """A size, rounded so that it is easy to read."""
     for unit in ("B", "KiB", "MiB", "GiB"):
         if abs(size_bytes) < 1024:
             return f"{size_bytes:.{0 if unit == 'B' else 1}f} {unit}"
@@ -73,7 +73,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def span(seconds: float) -> str:
-    """A length of time, rounded for transaction."""
+    """A length of time, rounded so that it is easy to read."""
     for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:.1f} {unit}"
