@@ -1,5 +1,6 @@
-"""Marks for the tests that need Linux."""
+"""What the tests allow for on other systems than Linux with 4 KiB pages."""
 
+import mmap
 import sys
 
 import pytest
@@ -7,6 +8,9 @@ import pytest
 from spillcache.tiers.os import system
 
 IS_LINUX = isinstance(system.current, system.Linux)
+
+# How much more an empty cache may take where pages are larger than 4 KiB, in RAM or on disk.
+LARGE_PAGE_ALLOWANCE = 16 * (mmap.PAGESIZE - 4096)
 
 # For what spillcache does only on Linux. `make portable` skips these too.
 needs_shared_memory = pytest.mark.skipif(not IS_LINUX, reason="only Linux has shared memory for it")

@@ -1,5 +1,6 @@
 """The reserve: disk blocks held back so that deletes and snapshots work when the disk is full."""
 
+import mmap
 from contextlib import suppress
 
 from spillcache.encodings.disk.headers import POSITION_LIMIT
@@ -14,7 +15,8 @@ DISK_BLOCK = 4096
 """The unit in which the reserve and journal files take disk space."""
 
 _FOR_REMOVALS = 1 << 16
-_FOR_FILES, _FOR_FILES_IN_PLACE = 1 << 19, 1 << 16
+_FOR_FILES = 1 << 19
+_FOR_FILES_IN_PLACE = min(16 * mmap.PAGESIZE, _FOR_FILES)  # a new catalog takes ten pages
 
 MOST_BEYOND_ENTRIES = _FOR_REMOVALS + _FOR_FILES
 """The most that the reserve holds beyond the size of the entries."""

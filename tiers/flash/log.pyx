@@ -68,7 +68,7 @@ cdef class FlashLog(SegmentTable):
         cdef Mapping mapping
         cdef File file
         cdef bytes value
-        if size > self.header.segments[locator.segment % SEGMENT_SLOTS].filled:
+        if start + 8 + size > self.header.segments[locator.segment % SEGMENT_SLOTS].filled:
             return None
         if size <= MAPPED_READ_LIMIT:
             mapping = self.files.mapping(locator.segment, not self.writer.locking_thread)

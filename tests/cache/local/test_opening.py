@@ -15,7 +15,7 @@ from spillcache import Cache, SettingError, Settings, StorageError
 from spillcache.encodings.values import compression
 from spillcache.tiers.os import system
 from spillcache.tiers.recovery import rebuild
-from tests.systems import needs_linux, needs_proc, needs_shared_memory
+from tests.systems import LARGE_PAGE_ALLOWANCE, needs_linux, needs_proc, needs_shared_memory
 from tests.waiting import eventually
 
 CONTENT = {"small": 1, "large": bytes(5000)}
@@ -327,7 +327,8 @@ def test_an_almost_empty_cache_takes_little_room(open_cache):
     cache = open_cache()
     cache.set_many(CONTENT)
     assert cache.stats().ram_used < 1 << 20
-    assert sum(file.stat().st_size for file in Path(cache.directory).iterdir()) < 1 << 19
+    on_disk = sum(file.stat().st_size for file in Path(cache.directory).iterdir())
+    assert on_disk < (1 << 19) + LARGE_PAGE_ALLOWANCE
 
 
 def test_near_with_a_directory_is_told_to_need_a_url(tmp_path):

@@ -15,7 +15,7 @@ import pytest
 
 from spillcache import Cache, ValueTooLarge
 from spillcache.tiers.os.file import set_hook
-from tests.systems import needs_shared_memory
+from tests.systems import LARGE_PAGE_ALLOWANCE, needs_shared_memory
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 forking = multiprocessing.get_context("fork")
@@ -132,7 +132,7 @@ def test_clear_works_by_the_file_and_shrinks_the_directory(open_cache):
     assert len(actions) < 150
     assert cache.stats().bytes_written - before.bytes_written < 10_000
     assert cache.stats().ram_used < before.ram_used / 3
-    assert directory_bytes(cache) < 500_000
+    assert directory_bytes(cache) < 500_000 + LARGE_PAGE_ALLOWANCE
     cache.close()
     assert len(cache) == 0
 

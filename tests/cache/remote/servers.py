@@ -63,6 +63,7 @@ class Server:
             self.process = subprocess.Popen(
                 [*command, "--unixsocket", self.socket_path, *options],
                 cwd=self.directory,
+                env=os.environ | {"LD_PRELOAD": ""},  # its allocator refuses imitated large pages
                 stdout=log,
                 stderr=log,
             )

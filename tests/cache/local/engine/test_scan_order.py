@@ -5,6 +5,7 @@ import pytest
 from spillcache import Cache
 from spillcache.integrity import check
 from tests.power.support import drop
+from tests.systems import LARGE_PAGE_ALLOWANCE
 
 KEYS = 60_000
 
@@ -55,7 +56,7 @@ def test_the_index_shrinks_once_the_removal_ends(cache):
     for key in list(cache):
         del cache[key]
     cache.compact()
-    assert cache.stats().ram_used < 256 << 10
+    assert cache.stats().ram_used < (256 << 10) + LARGE_PAGE_ALLOWANCE
 
 
 def test_clear_keeps_any_number_of_rate_limits(tmp_path):
