@@ -2,13 +2,15 @@
 
 import os
 import shutil
+import signal
 
 import pytest
 
 from spillcache import Cache
 from spillcache.integrity import check
+from spillcache.tiers.os import system
 from tests import cold
-from tests.kills.processes import Child, shared_words, wait_until
+from tests.kills.processes import Child, shared_words, stop, wait_until
 
 
 def remove(directory):
@@ -46,6 +48,24 @@ def test_every_process_starts_anew_when_the_directory_goes(open_cache, take_away
     cache.close()
     assert dict(cache.items()) == {"new": 2, "reply": bytes(1000)}
     assert check(cache) == []
+
+
+def test_a_process_whose_peer_file_is_gone_joins_the_cache_made_meanwhile(open_cache, monkeypatch):
+    def peer():
+        assert cache.get("old") == 1
+        stop()
+        wait_until(lambda: cache.get("new") == 2)
+
+    monkeypatch.setattr(system, "current", system.Posix())
+    cache = open_cache(durability="never")
+    cache.set("old", 1)
+    with Child(peer) as child:
+        child.wait_for_stop()
+        empty(cache.directory)
+        wait_until(lambda: cache.get("old") is None)
+        cache.set("new", 2)
+        child.send(signal.SIGCONT)
+        assert not child.wait()
 
 
 @pytest.mark.parametrize("take_away", [remove, empty])

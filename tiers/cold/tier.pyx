@@ -235,7 +235,7 @@ cdef bint read_match(
 ) except -1:
     """Read the records of a match. False if they are all other keys'."""
     cdef Group group = run.unparsed_group(match.place.group, patience)
-    cdef const uint8_t* next = NULL if group is None else group.start
+    cdef const uint8_t* next = <const uint8_t*>NULL if group is None else group.start
     cdef uint64_t bit = 1
     cdef View record
     while group is not None:

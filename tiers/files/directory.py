@@ -35,8 +35,8 @@ class Directory(Folder):
         super().__init__(_open(path, readonly, mode), readonly)
         self.system = system.current.for_folder(self)
         self.mode = mode
-        self.has_region = False
-        """Whether this process has joined the region that is announced here."""
+        self.joined_through: tuple[str, ...] = ()
+        """The files that must be here for as long as this process shares the announced region."""
         self.claim: mount_claim.MountClaim | None = None
         self.status = os.fstat(self.handle.fd)
         filesystem = self.system.filesystem(self)
@@ -88,8 +88,8 @@ class Directory(Folder):
         if self.claim is not None and self.claim.is_lost():
             return False
         try:
-            if self.has_region:
-                os.stat(REGION_ADDRESS, dir_fd=self.handle.fd)
+            for name in self.joined_through:
+                os.stat(name, dir_fd=self.handle.fd)
             return os.path.samestat(os.stat(self.path), self.status)
         except OSError as error:
             return error.errno not in (errno.ENOENT, errno.ENOTDIR)

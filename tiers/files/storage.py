@@ -10,7 +10,7 @@ from spillcache.encodings.errors import DiskFull, StorageError, Timeout
 from spillcache.tiers.backoff import PeerWait
 from spillcache.tiers.cold.tier import ColdTier
 from spillcache.tiers.files import catalog
-from spillcache.tiers.files.directory import RECYCLABLE, Directory
+from spillcache.tiers.files.directory import RECYCLABLE, REGION_ADDRESS, Directory
 from spillcache.tiers.files.file_factory import FileFactory
 from spillcache.tiers.files.maintenance_leases import MaintenanceLeases, MaintenanceTask
 from spillcache.tiers.flash.log import FlashLog
@@ -79,7 +79,7 @@ class Storage:
         """Become one of the processes that share the region."""
         directory, token = self.directory, self.writer.token
         self.membership = perform("lock", directory.path, directory.system.join, directory, token)
-        directory.has_region = True
+        directory.joined_through = (REGION_ADDRESS, *directory.system.files_of(token))
 
     def leave(self) -> None:
         """Stop using the region and the files, and let the other processes know."""

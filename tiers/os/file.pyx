@@ -28,7 +28,8 @@ cdef extern from "<fcntl.h>" nogil:
 cdef extern from "<sys/stat.h>" nogil:
     int fstatat(int directory_fd, const char* name, struct_stat* status, int flags)
 
-cdef extern from "<unistd.h>" nogil:
+cdef extern from * nogil:
+    "int getdtablesize(void);  /* which a Mac's headers hide from strictly POSIX programs */"
     int getdtablesize()
 
 cdef extern from "machine.h" nogil:

@@ -45,6 +45,10 @@ class Posix:
         flock.lock_exclusive(lock.fd)
         return lock
 
+    def files_of(self, token: int) -> tuple[str, ...]:
+        """The files without which others could not see that `token` has joined."""
+        return (_peer_name(token),)
+
     def is_alive(self, folder: Folder, token: int) -> bool:
         """Whether the process that joined with `token` is still attached."""
         try:
@@ -157,6 +161,9 @@ class Linux(PlainLinux):
         lock = LockFile(".", os.O_RDONLY, folder.handle.fd)
         fcntl.fcntl(lock.fd, fcntl.F_OFD_SETLK, self._FLOCK.pack(fcntl.F_RDLCK, 0, token, 1, 0))
         return lock
+
+    def files_of(self, token: int) -> tuple[str, ...]:
+        return ()
 
     def is_alive(self, folder: Folder, token: int) -> bool:
         return self._is_locked(folder, token, 1)

@@ -168,6 +168,8 @@ def test_64_of_the_systems_pages_hold_exactly(open_cache, policy, start):
     )
     cache.set_many(dict.fromkeys(range(-500, 0), 0), expire=3600)
     cache.configure(ram_limit=limit)
+    if cache._backend.connection.engine().region.memory.file is not None:
+        cache.close()  # a file that may be mapped cannot be cut short
     cache.delete_many(range(-500, 0))
     for held in flood(cache, [(100, 250), (20, 60)], 3 * limit // 2):
         assert sum(len(value) + 21 for value in held.values()) > 0.3 * limit
