@@ -1,6 +1,5 @@
 """The reserve: disk blocks held back so that deletes and snapshots work when the disk is full."""
 
-import mmap
 from contextlib import suppress
 
 from spillcache.encodings.disk.headers import POSITION_LIMIT
@@ -9,6 +8,7 @@ from spillcache.tiers.files.directory import RESERVE, Directory
 from spillcache.tiers.files.maintenance_leases import MaintenanceTask
 from spillcache.tiers.files.storage import Storage
 from spillcache.tiers.os.file import File
+from spillcache.tiers.os.system import PAGE_SIZE
 from spillcache.tiers.ram.region import SharedCounter
 
 DISK_BLOCK = 4096
@@ -16,7 +16,7 @@ DISK_BLOCK = 4096
 
 _FOR_REMOVALS = 1 << 16
 _FOR_FILES = 1 << 19
-_FOR_FILES_IN_PLACE = min(16 * mmap.PAGESIZE, _FOR_FILES)  # a new catalog takes ten pages
+_FOR_FILES_IN_PLACE = min(16 * PAGE_SIZE, _FOR_FILES)  # a new catalog takes ten pages
 
 MOST_BEYOND_ENTRIES = _FOR_REMOVALS + _FOR_FILES
 """The most that the reserve holds beyond the size of the entries."""

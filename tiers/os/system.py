@@ -13,6 +13,7 @@ from spillcache.tiers.os import flock
 from spillcache.tiers.os.file import USES_LINUX_CALLS, File, Folder, perform
 from spillcache.tiers.os.forking import LockFile
 
+PAGE_SIZE = mmap.PAGESIZE
 PEER_PREFIX = "spillcache-peer-"
 FIRST_HOLDER_TOKEN = 1 << 60
 """Tokens from here on only show that a holder of leases is alive. They do not count as peers."""
