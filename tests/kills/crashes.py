@@ -13,10 +13,12 @@ import sys
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 from spillcache import Cache
 from spillcache.call_context import CallContext
 from spillcache.integrity import check
+from spillcache.local import maintenance
 from spillcache.local.opening import open_engine
 from spillcache.settings import Options
 from spillcache.tiers.os import system
@@ -201,7 +203,8 @@ def in_cold_eviction(directory, point, passes):
         for key, value in old.items():
             survivor.set(key, value)
         survivor.delete(0)
-        assert dies_at(point, passes, lambda: survivor.configure(**limit))
+        with mock.patch.object(maintenance, "tick", lambda *_: False):  # or it may evict first
+            assert dies_at(point, passes, lambda: survivor.configure(**limit))
         survivor.configure(**limit)
         survivor.compact()
         kept = dict(survivor.items())
