@@ -1,5 +1,4 @@
 import os
-import sysconfig
 from contextlib import ExitStack
 
 import pytest
@@ -8,14 +7,14 @@ from hypothesis import HealthCheck, settings
 from spillcache import Cache
 from tests.clock import Clock
 from tests.peers import Peer
-from tests.systems import needs_shared_memory
+from tests.systems import IS_FREE_THREADED, needs_shared_memory
 
 pytest_plugins = ["tests.left_out", "tests.cache.remote.fixtures"]
 pytest.register_assert_rewrite("tests.cache.local.machine")
 
 # A free-threaded Python warns when an import switches the GIL on, and tests expect silence of the
 # interpreters that they start. tests/tiers/os/test_supported.py tests that switch itself.
-if sysconfig.get_config_var("Py_GIL_DISABLED"):
+if IS_FREE_THREADED:
     os.environ["PYTHON_GIL"] = "1"
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.

@@ -2,12 +2,14 @@
 
 import mmap
 import sys
+import sysconfig
 
 import pytest
 
 from spillcache.tiers.os import system
 
 IS_LINUX = isinstance(system.current, system.Linux)
+IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 # How much more an empty cache may take where pages are larger than 4 KiB, in RAM or on disk.
 LARGE_PAGE_ALLOWANCE = 16 * (mmap.PAGESIZE - 4096)

@@ -14,6 +14,7 @@ from spillcache.tiers.os.file import set_hook
 from tests.kills.crashes import verify
 from tests.kills.processes import Child
 from tests.kills.workload import PROFILES, Ledger, perform, steps
+from tests.systems import IS_FREE_THREADED
 
 STEPS = 600
 
@@ -84,10 +85,17 @@ def at_every_collection(call, threshold):
             Garbage()
 
     gc.freeze()
-    gc.set_threshold(threshold, 1, 1)
+    # Unless the second is 0, a free-threaded Python waits for the heap to grow.
+    gc.set_threshold(threshold, 0 if IS_FREE_THREADED else 1, 1)
     Garbage()
 
 
+needs_frequent_collections = pytest.mark.skipif(
+    IS_FREE_THREADED, reason="a free-threaded Python collects only after hundreds of new objects"
+)
+
+
+@needs_frequent_collections
 def test_a_finalizer_may_use_the_cache_at_any_collection(tmp_path):
     def write():
         cache = Cache(tmp_path, **PROFILES["roomy"])
@@ -103,6 +111,7 @@ def test_a_finalizer_may_use_the_cache_at_any_collection(tmp_path):
     verify(tmp_path, ledger)
 
 
+@needs_frequent_collections
 def test_a_finalizer_on_the_maintenance_thread_may_use_the_cache(tmp_path):
     def write():
         cache = Cache(tmp_path, **PROFILES["roomy"])

@@ -6,7 +6,7 @@ from spillcache import Settings
 from spillcache.compat import diskcache
 from spillcache.tiers.ram import region
 from tests.peers import PeerError, with_address_space
-from tests.systems import needs_linux
+from tests.systems import IS_FREE_THREADED, needs_linux
 
 pytestmark = needs_linux
 
@@ -21,6 +21,7 @@ def test_a_region_takes_what_the_docs_say():
     assert 400 << 20 < region.size_for(Settings.ram_limit) < 410 << 20
 
 
+@pytest.mark.skipif(IS_FREE_THREADED, reason="a free-threaded Python takes 1 GiB by itself")
 @pytest.mark.parametrize("are_live", [False, True], ids=["alone", "beside-an-unlimited-process"])
 def test_two_default_caches_leave_most_of_two_gib(open_cache, start_peer, tmp_path, are_live):
     peer = start_peer(*with_address_space(2 * GIB))
