@@ -53,21 +53,23 @@ class FileFactory(SegmentCreator):
 
         Sync the directory before it is written over, or a power loss could bring the old name back.
         """
-        names = file_name("flash", number), file_name(RECYCLABLE, number)
-        if is_renamed := self._directory.try_rename(*names):
-            self._writer.region.add_to_counter(SharedCounter.FILES_CREATED, 1)
-        return is_renamed
+        return self._rename(file_name("flash", number), file_name(RECYCLABLE, number))
 
     def recycle_segment(self, retired: int, number: int) -> bool:
         self.require_attached()
         name = file_name(RECYCLABLE, retired)
         if file := self._directory.open_unshared(name):
             file.write(0, self.header(number))
-            if self._directory.try_rename(name, file_name("flash", number)):
-                self._writer.region.add_to_counter(SharedCounter.FILES_CREATED, 1)
+            if self._rename(name, file_name("flash", number)):
                 return True
         self._directory.remove(name)
         return False
+
+    def _rename(self, name: str, new_name: str) -> bool:
+        """As `Directory.try_rename`, and have the next sync include the directory."""
+        if is_renamed := self._directory.try_rename(name, new_name):
+            self._writer.region.add_to_counter(SharedCounter.FILES_CREATED, 1)
+        return is_renamed
 
     def detach_if_gone(self) -> None:
         """End this process's use of the region, if the directory was removed or replaced."""

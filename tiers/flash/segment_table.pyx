@@ -216,7 +216,10 @@ cdef class SegmentTable:
         self.drop_stale(False)
 
     def trim(self, uint64_t number, double timeout):
-        """Cut the stale bytes off a recycled file. No record, view or reservation reaches them."""
+        """Cut the stale bytes off a recycled file. False if it has none.
+
+        No record, view or reservation reaches them.
+        """
         require_region(self)
         cdef Segment* segment
         with self.writer.locked(timeout):
@@ -225,6 +228,8 @@ cdef class SegmentTable:
                 file.truncate(segment.filled - segment.stale)
                 withhold_from_writers(self.header, segment.stale)
                 discount_stale(self.region, segment)
+                return True
+        return False
 
     def freeze(self, uint64_t number, double timeout):
         """Stop commits to a segment. Returns how much of it is live, which can now only fall."""

@@ -41,16 +41,15 @@ cdef class CommandStats:
         except Timeout:
             raise
         except Exception:
-            self.record(number, steady_us() - started_us)
-            self.counts[number * WIDTH + FAILED] += 1
+            self.record_failure(number, steady_us() - started_us)
             raise
         self.record(number, steady_us() - started_us)
         self.counts[number * WIDTH + FAILED] += type(reply) is ErrorReply
         return reply
 
-    def record_failure(self, Py_ssize_t number):
-        """Count a command that ran, untimed, and failed."""
-        self.record(number, 0)
+    def record_failure(self, Py_ssize_t number, int64_t spent_us):
+        """Count a command that ran and failed."""
+        self.record(number, spent_us)
         self.counts[number * WIDTH + FAILED] += 1
 
     def reject(self, Py_ssize_t number):

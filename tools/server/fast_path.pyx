@@ -156,7 +156,7 @@ cdef bint may_stand(error) except -1:
 
 
 cdef object failed(CommandStats stats, const Form* form, error):
-    stats.record_failure(form.number)
+    stats.record_failure(form.number, 0)
     return error_reply_for(error)
 
 

@@ -220,7 +220,7 @@ class FlashGC:
             if writers_wait or _fullness(segment) >= 0.5 or not self._drain(segment, evicts=False):
                 break
             drained.append(segment)
-        return self._retire_and_recycle(drained)
+        return bool(drained) and self._retire_and_recycle(drained)
 
     def _retire_and_recycle(self, empty: list[SegmentInfo]) -> bool:
         """Retire segments, and keep only the files that writers will soon use. True if any."""

@@ -27,13 +27,12 @@ def retire(storage: Storage, empty: list[SegmentInfo], has_room: bool, timeout: 
 
 def release(storage: Storage, timeout: float, files_kept: int = 0, least_idle_ms: int = 0) -> bool:
     """Give the disk the files that wait, and the stale ends of recycled ones. True if any."""
-    flash, used = storage.flash, storage.flash.used
+    flash = storage.flash
     surplus = sorted(flash.recyclable_files())[files_kept:]
     storage.remove_segments(surplus, timeout)
     untrimmed = [it for it in flash.segments() if it.stale and it.idle_ms >= least_idle_ms]
-    for segment in untrimmed:
-        flash.trim(segment.number, timeout)
-    return bool(surplus) or (bool(untrimmed) and flash.used < used)
+    trimmed = [segment for segment in untrimmed if flash.trim(segment.number, timeout)]
+    return bool(surplus or trimmed)
 
 
 def _files_wanted(storage: Storage) -> int:
