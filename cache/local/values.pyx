@@ -57,10 +57,9 @@ cdef class LocalValues(ValueBackend):
 
     cdef object read_value(self, const uint8_t* key, size_t key_size, uint8_t* kind, bint in_place):
         cdef Engine engine = self.connection.current
-        cdef find.ValueRead result
+        cdef find.ValueRead result = find.ValueRead(find.UNSURE, 0)
         if not is_ready(engine):
             engine = self.connection.engine()
-        result.outcome = find.UNSURE
         if engine.transaction is None or enclosing(engine, writes=False) is None:
             payload = find.try_read_value(engine, self.context, key, key_size, &result)
             if result.outcome == find.FOUND and result.kind < FIRST_COLLECTION:

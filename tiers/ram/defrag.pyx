@@ -47,7 +47,7 @@ cdef void move_entry(Region region, uint32_t reference) noexcept nogil:
     """Move the entry at the hand into a hole that fits, or else to the start of the gap."""
     cdef Accounting* accounting = &region.header.accounting
     cdef uint8_t* source = block_at(region, reference)
-    cdef View view
+    cdef View view = View(0, 0, 0, 0, 0, 0, 0, source, source, source)  # only to quiet gcc
     cdef Found found
     cdef uint64_t size
     cdef uint32_t target

@@ -109,7 +109,7 @@ cdef class Collector:
 
     def step(self):
         """Go on for a millisecond or two. False once the walk has ended, or the run is full."""
-        cdef uint64_t now_ms = now_if_needed(self.engine, self.context), end
+        cdef uint64_t now_ms = now_if_needed(self.engine, self.context), end = 0
         cdef int _chunk
         for _chunk in range(STEP_CHUNKS):
             if self.cursor >= SCAN_END:

@@ -176,10 +176,8 @@ def clear_group(
     Engine engine not None, CallContext context not None, uint64_t run, uint32_t group,
     uint64_t mask,
 ):
-    cdef uint64_t keys
     with engine.writer.locked_for_change(context.timeout):
-        keys = clear_records(engine, run, group, mask)
-    return keys
+        return clear_records(engine, run, group, mask)
 
 
 cdef int drop_damaged(Engine engine, CallContext context, Run run, group) except -1:
@@ -189,7 +187,7 @@ cdef int drop_damaged(Engine engine, CallContext context, Run run, group) except
     old value would then be back.
     """
     cdef Segment* segment
-    cdef bint is_live
+    cdef bint is_live = False
     context.raise_if_nonblocking()
     engine.storage.require_attached()
     with engine.writer.locked(context.timeout):  # its file may be gone since its keys have moved

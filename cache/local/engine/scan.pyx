@@ -82,7 +82,7 @@ cdef tuple scan_with_runs(
     cdef View record
     found = [
         (key, entry) for key, entry in range_.in_ram
-        if key.startswith(prefix) and tag in (None, entry.tag)
+        if key.startswith(prefix) and (tag is None or entry.tag == tag)
     ]
     while range_.next_cold(&record):
         if is_wanted(&record, prefix, tag):
@@ -145,8 +145,8 @@ def count_keys(Engine engine not None, CallContext context not None, bytes prefi
                     break
                 cursor = index.scan_step(region, cursor, &chain)
                 for cell in range(chain.count):
-                    index.view_at(region, chain.cells[cell].reference, &view)
-                    keys += belongs(&view, prefix) and not has_expired(&view, now_ms)
+                    if index.view_at(region, chain.cells[cell].reference, &view):
+                        keys += belongs(&view, prefix) and not has_expired(&view, now_ms)
     return keys + count_with_runs(engine, context, cursor, prefix, now_ms)
 
 
