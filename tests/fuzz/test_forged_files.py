@@ -80,11 +80,17 @@ def test_forgeries_that_chance_seldom_finds(name):
     assert first_failure(KNOWN[name], range(1)) is None
 
 
-def test_a_stray_segment_with_the_highest_number_does_not_use_the_numbers_up(open_cache, tmp_path):
+@pytest.mark.parametrize("loses_catalog", [False, True])
+def test_a_stray_segment_with_the_highest_number_does_not_use_the_numbers_up(
+    open_cache, tmp_path, loses_catalog
+):
     with open_cache(flash_limit="1MiB") as cache:
         cache["first"] = bytes(1000)
     [segment] = (tmp_path / "cache").glob("*.flash")
     shutil.copy(segment, segment.with_name(file_name("flash", SEGMENT_LIMIT - 1)))
+    if loses_catalog:
+        (tmp_path / "cache/spillcache.catalog").unlink()
+        open_cache().close()
     for version in range(4):
         values = dict.fromkeys(range(10), bytes([version]) * 20_000)
         with open_cache(on_damage="raise") as cache:

@@ -15,6 +15,7 @@ from spillcache.tiers.os.file import file_name
 from spillcache.tiers.os.side_files import UNDO_FILE
 from spillcache.tiers.ram.region import SharedCounter
 from spillcache.tiers.recovery.loading import Load
+from spillcache.tiers.recovery.references import HIGHEST_CREDIBLE_SEGMENT
 
 _ALONE = 0.0  # the timeout for a lock that nobody else can hold
 _MOST_SINCE_CATALOG = 1 << 32  # segment numbers; the catalog is written before any is retired
@@ -30,10 +31,10 @@ def load(storage: Storage, listing: Listing, raises_damage: bool, resumes_flash:
         region.set_counter(SharedCounter.SINCE_MS, int(time.time() * 1000))
     if listing.record.features & HAS_RUNS:
         region.set_counter(SharedCounter.HAS_HAD_RUNS, 1)
-    segments = directory.ids("flash")
-    if listing.has_catalog:  # counting on from a stray file's number could use the numbers up
+    highest = HIGHEST_CREDIBLE_SEGMENT
+    if listing.has_catalog:
         highest = region.counter(SharedCounter.NEXT_SEGMENT) + _MOST_SINCE_CATALOG
-        segments = [number for number in segments if number <= highest]
+    segments = [number for number in directory.ids("flash") if number <= highest]
     for number in segments:
         size = directory.size_of(file_name("flash", number))
         is_open = resumes_flash and number == segments[-1] and size >= HEADER_SIZE

@@ -8,6 +8,9 @@ from spillcache.tiers.ram.region import SharedCounter
 from spillcache.tiers.recovery.findings import Finding, user_keys
 from spillcache.tiers.recovery.replay import Replay
 
+HIGHEST_CREDIBLE_SEGMENT = SEGMENT_LIMIT // 2
+"""No cache makes so many segments. Counting on from a higher number could use the numbers up."""
+
 # An extent that is always accepted: a collection may date from the time of a higher ram_limit.
 _ANY_EXTENT = 1 << 22
 
@@ -42,7 +45,7 @@ class ReferenceCheck:
         for number, maps in list(self._replay.maps.items()):
             if not maps:
                 continue
-            if number < SEGMENT_LIMIT:  # no new segment may take it
+            if number <= HIGHEST_CREDIBLE_SEGMENT:  # no new segment may take it
                 storage.region.raise_counter(SharedCounter.NEXT_SEGMENT, number + 1)
             storage.region.raise_counter(SharedCounter.HAS_HAD_RUNS, 1)
             run, before = storage.cold.adopt(number), storage.cold.keys
