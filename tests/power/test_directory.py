@@ -12,6 +12,7 @@ import pytest
 from spillcache import Cache, ReadOnly, SettingError, StorageError
 from spillcache.tiers.files.mount_claim import CLAIM_FILE
 from spillcache.tiers.os import system
+from tests.left_out import leave_out
 from tests.power.support import assert_sound, child, contents, drop, files_in, in_child, logged
 from tests.systems import needs_linux
 
@@ -20,10 +21,14 @@ IS_ROOT = os.geteuid() == 0
 UNPRIVILEGED = ALICE if IS_ROOT else None
 SMALL = {"ram_limit": "256KiB", "flash_limit": "256KiB"}
 
-as_root = pytest.mark.skipif(
-    not IS_ROOT, reason="access by other users is left untested: only root can act as them"
-)
+as_root = pytest.mark.usefixtures("root")
 both_backings = pytest.mark.parametrize("ram_backing", ["shm", "file"])
+
+
+@pytest.fixture
+def root():
+    if not IS_ROOT:
+        leave_out("privileges", "access by other users is left untested: only root can act as them")
 
 
 @pytest.fixture

@@ -113,12 +113,13 @@ def test_the_default_leaves_a_tenth_of_a_small_disk(disk, size, settings):
 
 def test_streams_and_batches_evict_too(disk):
     with Cache(disk / "cache") as cache, always_free(disk, _SIZE // 10):
-        for round in range(6):
-            cache.set_stream(round, io.BytesIO(bytes(3 * MIB)))
-            cache.set_many({(round, number): _PAGE for number in range(60)})
+        for round in range(9):
+            # Short entries can squeeze the flash log to an eighth of the budget, about 3 MiB.
+            cache.set_stream(round, io.BytesIO(bytes(2 * MIB)))
+            cache.set_many({(round, number): _PAGE for number in range(40)})
             cache.set_many({(round, number, 0): bytes(200) for number in range(10_000)})
-        assert cache.get_many([(5, 0, 0), (5, 9999, 0)]) == dict.fromkeys(
-            [(5, 0, 0), (5, 9999, 0)], bytes(200)
+        assert cache.get_many([(8, 0, 0), (8, 9999, 0)]) == dict.fromkeys(
+            [(8, 0, 0), (8, 9999, 0)], bytes(200)
         )
         assert_sound(cache)
 
