@@ -1,4 +1,7 @@
-"""An embedded, persistent, multi-process cache with a RAM tier and a flash tier."""
+"""An embedded, persistent, multi-process cache with a RAM tier and a flash tier.
+
+Start with `Cache`, or `AsyncCache` under asyncio. `open` takes a directory or a server's URL.
+"""
 
 from typing import TYPE_CHECKING
 

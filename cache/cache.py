@@ -28,7 +28,9 @@ class Cache(Recipes, MappingMethods, FieldExpiry, SortedSets, SortedAlgebra):
 
     Args:
         directory: Where the cache lives. It is created, with its parents, if need be.
-        **settings: Any of docs/settings.md, such as `ram_limit`, `flash_limit` or `types`.
+        **settings: Any of docs/settings.md. The usual ones are `ram_limit` ("256MiB" by default),
+            `flash_limit` ("4GiB"), `eviction` ("none" never drops a key), `durability` ("always"
+            syncs every write), `default_expire`, `types` (your classes to store) and `readonly`.
 
     Raises:
         SettingError: A setting is wrong, or the directory is on NFS or writable by every user.

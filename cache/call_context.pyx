@@ -56,7 +56,7 @@ cdef class CallContext:
 
     cpdef raise_if_readonly(self):
         if self.readonly:
-            raise ReadOnly("this handle was opened with readonly=True; open another one to write")
+            raise ReadOnly("this handle was opened with readonly=True; to write, leave that out")
 
     cpdef int64_t span_ms(self, expire) except -2:
         """The argument `expire` as a span: NEVER, 0 for at once, or else milliseconds."""

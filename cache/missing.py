@@ -2,4 +2,10 @@
 
 from typing import Any
 
-MISSING: Any = object()
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "<not given>"  # as `help()` shows a default
+
+
+MISSING: Any = _Missing()

@@ -92,7 +92,16 @@ class Admin(Calls):
             directory: Where to put the copy. It is created if need be.
 
         Raises:
-            SettingError: `directory` already holds a cache, or this cache is on a server.
+            SettingError: `directory` already holds a cache or is writable by every user, or this
+                cache is on a server.
+            StorageError: The copy cannot be written.
+
+        Example:
+            >>> cache["greeting"] = "hello"
+            >>> cache.backup("copy")
+            >>> with Cache("copy", readonly=True) as copy:
+            ...     copy["greeting"]
+            'hello'
         """
         self._bound_backend.backup(directory)
 

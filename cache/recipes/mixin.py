@@ -161,7 +161,7 @@ def check_computation(fn: object, expire: Expire) -> None:
     """Refuse wrong arguments to `get_or_set` before anything is computed."""
     if not callable(fn):
         raise UnsupportedType(
-            f"fn cannot be a {type(fn).__name__}: give a function, or store the value with add()"
+            f"fn must be a function, not {type(fn).__name__}; store a ready value with add()"
         )
     if expire is not None:
         parse_expire(expire)

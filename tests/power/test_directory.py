@@ -95,13 +95,24 @@ def test_a_stranger_can_read_nothing_in_a_directory_that_lets_them_in(public, ra
         for file in public.iterdir():
             with pytest.raises(PermissionError):
                 file.read_bytes()
-        with pytest.raises(StorageError, match="Permission denied"):
+        with pytest.raises(StorageError, match="Permission denied; give this user access"):
             Cache(public, readonly=True)
 
     with Cache(public, ram_backing=ram_backing, **SMALL) as cache:
         churn(cache, "key")
         in_child(pry, user=MALLORY)
     in_child(pry, user=MALLORY)
+
+
+@as_root
+def test_a_user_who_is_shut_out_learns_whose_directory_it_is(public):
+    def knock():
+        with pytest.raises(StorageError, match=f"owner {ALICE}, group {TEAM} and mode 700.*chown"):
+            Cache(public / "cache")
+
+    Cache(public / "cache", **SMALL).close()
+    os.chown(public / "cache", ALICE, TEAM)
+    in_child(knock, user=BOB)
 
 
 def _takes_a_turn(path, name, expected):

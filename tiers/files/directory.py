@@ -230,13 +230,22 @@ def _open(path: str, readonly: bool, mode: int) -> File:
         return File(os.open(path, os.O_RDONLY | os.O_DIRECTORY), path)
     except OSError as error:
         number = errno.ENOTDIR if error.errno == errno.EEXIST else error.errno or 0
-        needed = "read" if readonly else "create or write to"
         remedy = {
             errno.ENOTDIR: "a cache needs a directory, and this path or a part of it is a file",
             errno.ENOENT: "check the path; readonly=True creates nothing",
-        }.get(number, f"name a directory that this user may {needed}")
+        }.get(number) or _access_remedy(number, path, readonly)
         reason = f"cannot open the cache directory: {os.strerror(number)}; {remedy}"
         raise type(failure(number, "open", path))(number, reason, path) from None
+
+
+def _access_remedy(number: int, path: str, readonly: bool) -> str:
+    if number == errno.EACCES and os.path.exists(path):
+        found = os.stat(path)
+        return (
+            f"it has owner {found.st_uid}, group {found.st_gid} and mode "
+            f"{stat.S_IMODE(found.st_mode):o}, so give this user access with chmod -R or chown -R"
+        )
+    return f"name a directory that this user may {'read' if readonly else 'create or write to'}"
 
 
 def _sync_parent(path: str) -> None:

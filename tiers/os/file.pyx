@@ -16,7 +16,7 @@ from spillcache.tiers.os.machine cimport at_once, sync_data
 
 import os
 from collections import namedtuple
-from errno import EDQUOT, EFBIG, ENOSPC
+from errno import EACCES, EDQUOT, EFBIG, ENOSPC
 
 from spillcache.encodings.errors import DiskFull, StorageError
 
@@ -77,6 +77,8 @@ cpdef failure(int number, str action, str path):
     reason = f"cannot {action}: {os.strerror(number)}"
     if number in (ENOSPC, EDQUOT, EFBIG):
         return DiskFull(number, f"{reason}; free some space or lower flash_limit", path)
+    if number == EACCES:
+        reason += "; give this user access with chmod or chown"
     return StorageError(number, reason, path)
 
 

@@ -19,7 +19,7 @@ def back_up(storage: Storage, path: str, timeout: float) -> None:
     target = Directory(path, readonly=False, mode=storage.directory.mode)
     with target.locked(timeout, reentrant=False):
         if target.open(CATALOG) or any(target.ids(kind) for kind in KINDS):
-            raise SettingError(f"{path} already holds a cache; name a new or empty directory")
+            raise SettingError(f"{path} already holds a cache; name another directory")
         record, files = open_files(storage, timeout)
         try:
             # Write the catalog first: its watermark makes an interrupted copy show as damaged.

@@ -45,7 +45,8 @@ def load(storage: Storage, listing: Listing, raises_damage: bool, resumes_flash:
     damage = [*map(str, loaded.damage), *_damaged_flash_headers(storage, loaded)]
     if damage and raises_damage:
         raise Damaged(
-            f"{'; '.join(damage)}. Nothing has been dropped yet; on_damage='recover' would do that"
+            f"{'; '.join(damage)}. No file has been changed yet. If this is a copy, make it again; "
+            "otherwise open it with on_damage='recover' to accept the loss"
         )
     for problem in damage:
         logger().error("%s", problem)

@@ -176,7 +176,7 @@ COMMANDS = {
     ),
     "backup": Subcommand(
         "copy the cache as it is at one instant, while writers go on",
-        [_argument("target", help="a new or empty directory")],
+        [_argument("target", help="a directory that holds no cache yet")],
         ["/mnt/backup/shop"],
     ),
     "import": Subcommand(

@@ -73,7 +73,7 @@ def test_get_or_set_stores_with_its_expiry_and_counts_one_miss(open_cache, clock
 
 
 def test_wrong_arguments_are_refused_before_computing(cache):
-    with pytest.raises(UnsupportedType, match="give a function"):
+    with pytest.raises(UnsupportedType, match="must be a function"):
         cache.get_or_set("key", 5)
     with pytest.raises(UnsupportedType, match="expire"):
         cache.get_or_set("key", pytest.fail, expire="60")
