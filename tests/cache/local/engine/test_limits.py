@@ -22,6 +22,14 @@ PAGE_ROUNDING = 2 * 9 * (mmap.PAGESIZE - 4 * KIB)
 CATALOG_GROWTH = 10 * (min(mmap.PAGESIZE, 32 * KIB) - 4 * KIB)
 
 
+def can_free_shared_pages():
+    """False under QEMU, which accepts MADV_REMOVE and does nothing."""
+    with mmap.mmap(-1, mmap.PAGESIZE) as page:
+        page[0] = 1
+        page.madvise(mmap.MADV_REMOVE)
+        return page[0] == 0
+
+
 def kernel_bytes(cache):
     """The region's size by the kernel's count, where that is exact: for Linux's shared memory.
 
@@ -29,7 +37,7 @@ def kernel_bytes(cache):
     towards the directory's size.
     """
     memory = cache._backend.connection.engine().region.memory
-    if memory.file is not None:
+    if memory.file is not None or not can_free_shared_pages():
         return cache.stats().ram_used
     names, *rows = (line.split() for line in Path("/proc/sysvipc/shm").read_text().splitlines())
     row = next(dict(zip(names, row, strict=True)) for row in rows if int(row[1]) == memory.shm_id)
