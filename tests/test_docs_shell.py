@@ -96,7 +96,8 @@ class Terminal(ExitStack):
                 self.finish(line.replace("valkey-cli", f"{client} -p {self.port:d}"))
             case ["install", *_]:
                 user, group = pwd.getpwuid(os.getuid()).pw_name, grp.getgrgid(os.getgid()).gr_name
-                self.finish(re.sub(r"-o \S+ -g \S+", f"-o {user} -g {group}", line))
+                line = re.sub(r"-o \S+", f"-o {user}", line)
+                self.finish(re.sub(r"-g \S+", f"-g {group}", line))
             case ["pip", "install", wanted]:  # which `make dist-check` does
                 assert set(",".join(re.findall(r"\[(.*)\]", wanted)).split(",")) <= {"", *EXTRAS}
             case ["make", target, *_]:  # which would run these tests, or take minutes
