@@ -47,7 +47,7 @@ class Load:
         self._journal: tuple[int, bytes | None] = (0, None)
         self._sizes: dict[int, object] = {}
         if self._watermark == _UNKNOWN:
-            problem = "the catalog is lost or damaged, so the settings are read from the other files"
+            problem = "the catalog is lost or damaged, so the settings come from the other files"
             self.damage.append(Finding(problem, CATALOG))
         self._load_snapshot()
         self._replay_journal()
