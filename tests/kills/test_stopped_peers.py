@@ -18,9 +18,12 @@ def stop_at(wanted, suffix):
     def hook(action, path):
         if action == wanted and path.endswith(suffix):
             set_hook(None)
+            reached.set()
             stop()
 
+    reached = threading.Event()
     set_hook(hook)
+    return reached
 
 
 def hold_lock(cache):
@@ -38,8 +41,11 @@ def hold_transaction(cache):
 
 def hold_directory(cache):
     cache.set("key", "theirs")
-    stop_at("commit", ".catalog")
+    reached = stop_at("commit", ".catalog")
     cache.sync()
+    while not reached.is_set():  # another process's checkpoint left nothing to do
+        cache.set("key", "theirs")
+        cache.sync()
 
 
 def hold_lease(cache):

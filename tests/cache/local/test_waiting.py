@@ -13,6 +13,7 @@ import pytest
 
 from spillcache import AsyncCache, Cache
 from spillcache.compat import diskcache
+from spillcache.local import maintenance
 from spillcache.local.engine.flash_gc import FlashGC
 from spillcache.local.waits import LocalWait
 from spillcache.tiers.files.maintenance_leases import MaintenanceTask
@@ -32,6 +33,8 @@ FORMS = [pytest.param("futex", marks=needs_linux), "pipes"]
 @pytest.fixture(params=FORMS)
 def cache(request, open_cache, monkeypatch):
     monkeypatch.setattr(system.current, "has_futex", request.param == "futex")
+    # The maintenance thread waits for locks too, and would be counted as a test's waiter.
+    monkeypatch.setattr(maintenance, "tick", lambda *_: False)
     return open_cache(timeout=FOR_EVER)
 
 
@@ -99,8 +102,8 @@ def hold_member(cache):
 
 
 def hold_garbage_collection(cache):
-    maintenance = cache._backend.connection.engine().storage.maintenance
-    with maintenance.claim(MaintenanceTask.FLASH, FOR_EVER):
+    leases = cache._backend.connection.engine().storage.maintenance
+    with leases.claim(MaintenanceTask.FLASH, FOR_EVER):
         stop()
 
 
