@@ -19,7 +19,14 @@ ROOT = Path(__file__).parents[2]
 UWSGI = Path(sys.executable).with_name("uwsgi")
 WITH_MASTER = "--master --processes 2"
 OPTIONS = "--need-app --die-on-term --disable-logging"
-MODES = ["", "--threads 3", "--lazy-apps", "--py-call-osafterfork", "--py-call-uwsgi-fork-hooks"]
+OLD_FORK_HOOK = pytest.param(
+    "--py-call-osafterfork",
+    marks=pytest.mark.skipif(
+        sys.version_info >= (3, 13),
+        reason="--py-call-osafterfork crashes uWSGI from Python 3.13 on, even with no app",
+    ),
+)
+MODES = ["", "--threads 3", "--lazy-apps", OLD_FORK_HOOK, "--py-call-uwsgi-fork-hooks"]
 
 
 class Site:
